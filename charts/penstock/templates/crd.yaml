@@ -1,0 +1,3 @@
+{{- if .Values.crd.install }}
+{{ .Files.Get "files/pipelines.yaml" }}
+{{- end }}

@@ -1,0 +1,64 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "penstock.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "penstock.name" . }}
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [penstock.dev]
+    resources: [pipelines]
+    verbs: [list, watch]
+  - apiGroups: [penstock.dev]
+    resources: [pipelines/status]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch]
+  # Each revision of a Pipeline has its own ConfigMap, and a Secret with copies of the keys that it names.
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "penstock.name" . }}
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "penstock.name" . }}}
+subjects: {{- include "penstock.subjects" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "penstock.name" . }}-leader
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [penstock-operator]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "penstock.name" . }}-leader
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "penstock.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "penstock.name" . }}-leader}
+subjects: {{- include "penstock.subjects" . | nindent 2 }}

@@ -1,0 +1,8 @@
+//! Tests of the command and the repository that need no lab.
+
+#[path = "../generated.rs"]
+mod drift;
+
+mod command;
+mod generated;
+mod layout;

@@ -1,0 +1,8 @@
+//! Tests on real Kafka and a real Kubernetes node. They run inside the lab: see `make test`.
+
+#[path = "../generated.rs"]
+mod drift;
+
+mod cluster;
+mod kafka;
+mod support;

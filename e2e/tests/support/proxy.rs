@@ -1,0 +1,151 @@
+//! A proxy in front of the lab's broker that can lose a commit, or its answer.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::lab;
+
+const PRODUCE: i16 = 0;
+const METADATA: i16 = 3;
+const FIND_COORDINATOR: i16 = 10;
+const INIT_PRODUCER_ID: i16 = 22;
+const END_TXN: i16 = 26;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// The broker never sees the commit.
+    Commits,
+    /// The broker commits, and the client never hears.
+    CommitAnswers,
+    /// One commit's connection breaks before the answer. The client's second try gets through.
+    OneConnection,
+}
+
+#[derive(Default)]
+struct Rules {
+    loss: Option<Loss>,
+    holds_fences: bool,
+    lost: usize,
+    codecs: Vec<u8>,
+}
+
+pub struct KafkaProxy {
+    pub address: String,
+    rules: Arc<Mutex<Rules>>,
+}
+
+impl KafkaProxy {
+    pub fn start() -> Self {
+        let broker: SocketAddr = lab("KAFKA_BOOTSTRAP").parse().unwrap();
+        let listener = TcpListener::bind((broker.ip(), 0)).unwrap();
+        let proxy = Self { address: listener.local_addr().unwrap().to_string(), rules: Arc::default() };
+        let rules = proxy.rules.clone();
+        std::thread::spawn(move || listener.incoming().flatten().for_each(|client| relay(client, broker, &rules)));
+        proxy
+    }
+
+    /// Except under `OneConnection`, fences are lost too, so that the doubt lasts until `heal`.
+    pub fn lose(&self, loss: Loss) {
+        let mut rules = self.rules.lock();
+        (rules.loss, rules.holds_fences) = (Some(loss), loss != Loss::OneConnection);
+    }
+
+    pub fn heal(&self) {
+        let mut rules = self.rules.lock();
+        (rules.loss, rules.holds_fences) = (None, false);
+    }
+
+    pub fn lost(&self) -> usize {
+        self.rules.lock().lost
+    }
+
+    /// The codec number of each batch that was produced to a topic whose name starts with `dr.`.
+    pub fn codecs(&self) -> Vec<u8> {
+        self.rules.lock().codecs.clone()
+    }
+}
+
+enum Verdict {
+    Pass,
+    Drop,
+    Disconnect,
+}
+
+fn relay(client: TcpStream, broker: SocketAddr, rules: &Arc<Mutex<Rules>>) {
+    let upstream = TcpStream::connect(broker).unwrap();
+    let own_port = client.local_addr().unwrap().port();
+    let asked = Arc::new(Mutex::new(BTreeMap::new()));
+    let (requests, request_rules) = (asked.clone(), rules.clone());
+    pump(&client, &upstream, move |frame| {
+        let api = i16::from_be_bytes([frame[0], frame[1]]);
+        requests.lock().insert(frame[4..8].to_vec(), api);
+        let mut rules = request_rules.lock();
+        match api {
+            END_TXN if rules.loss == Some(Loss::Commits) => {
+                rules.lost += 1;
+                Verdict::Drop
+            }
+            INIT_PRODUCER_ID if rules.holds_fences => Verdict::Disconnect,
+            PRODUCE => {
+                rules.codecs.extend(codec(frame));
+                Verdict::Pass
+            }
+            _ => Verdict::Pass,
+        }
+    });
+    let rules = rules.clone();
+    pump(&upstream, &client, move |frame| {
+        let mut rules = rules.lock();
+        match (asked.lock().remove(&frame[..4]), rules.loss) {
+            (Some(END_TXN), Some(Loss::CommitAnswers)) => {
+                rules.lost += 1;
+                Verdict::Drop
+            }
+            (Some(END_TXN), Some(Loss::OneConnection)) => {
+                (rules.loss, rules.lost) = (None, rules.lost + 1);
+                Verdict::Disconnect
+            }
+            // The broker names its own host and port, and the client must keep coming here instead.
+            (Some(METADATA | FIND_COORDINATOR), _) => {
+                let advertised = [broker.ip().to_string().as_bytes(), &u32::from(broker.port()).to_be_bytes()].concat();
+                while let Some(end) = find(frame, &advertised).map(|start| start + advertised.len()) {
+                    frame[end - 2..end].copy_from_slice(&own_port.to_be_bytes());
+                }
+                Verdict::Pass
+            }
+            _ => Verdict::Pass,
+        }
+    });
+}
+
+fn find(bytes: &[u8], part: &[u8]) -> Option<usize> {
+    bytes.windows(part.len()).position(|window| window == part)
+}
+
+/// A produced batch starts with base offset 0, a length, a leader epoch, magic 2 and a CRC. Its attributes follow.
+fn codec(request: &[u8]) -> Option<u8> {
+    let after_topic = &request[find(request, b"dr.")?..];
+    let is_batch = |head: &&[u8]| head[..8] == [0; 8] && head[8..12] != [0; 4] && head[16] == 2;
+    after_topic.windows(23).find(is_batch).map(|head| head[22] & 7)
+}
+
+fn pump(from: &TcpStream, to: &TcpStream, mut judge: impl FnMut(&mut [u8]) -> Verdict + Send + 'static) {
+    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    to.set_nodelay(true).unwrap();
+    std::thread::spawn(move || {
+        let mut length = [0; 4];
+        while from.read_exact(&mut length).is_ok() {
+            let mut frame = vec![0; u32::from_be_bytes(length) as usize];
+            match from.read_exact(&mut frame).map(|()| judge(&mut frame)) {
+                Ok(Verdict::Pass) if to.write_all(&[&length[..], &frame].concat()).is_ok() => {}
+                Ok(Verdict::Drop) => {}
+                _ => break,
+            }
+        }
+        let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+    });
+}

@@ -1,0 +1,87 @@
+//! `penstock run`, as a child process.
+
+use std::fs::File;
+use std::process::{Child, Command};
+
+use tempfile::TempDir;
+
+use super::*;
+
+pub struct Run {
+    child: Child,
+    directory: TempDir,
+}
+
+impl Run {
+    pub fn start(spec: &Value) -> Self {
+        Self::with_secrets(spec, &[])
+    }
+
+    /// Each secret is `name/key` and its text.
+    pub fn with_secrets(spec: &Value, secrets: &[(&str, &str)]) -> Self {
+        let directory = TempDir::new().unwrap();
+        let path = |name: &str| directory.path().join(name);
+        for (name, text) in [("pipeline.json", manifest("test", spec).as_str())].iter().chain(secrets) {
+            std::fs::create_dir_all(path(name).parent().unwrap()).unwrap();
+            std::fs::write(path(name), text).unwrap();
+        }
+        let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
+        command.args(["run", "pipeline.json", "--secrets-dir", "."]).current_dir(&directory);
+        let child = command
+            .stdout(File::create(path("stdout")).unwrap())
+            .stderr(File::create(path("stderr")).unwrap())
+            .spawn()
+            .unwrap();
+        Self { child, directory }
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.directory.path().join("stderr")).unwrap()
+    }
+
+    pub fn output(&self) -> Vec<Value> {
+        std::fs::read_to_string(self.directory.path().join("stdout"))
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    /// Waits for a line that has all these parts.
+    #[track_caller]
+    pub fn await_log(&self, parts: &[&str]) {
+        until(
+            &format!("{parts:?} in the log"),
+            || self.log(),
+            |log| log.lines().any(|line| parts.iter().all(|part| line.contains(part))),
+        );
+    }
+
+    pub fn signal(&self, name: &str) {
+        command("kill", &["-s", name, &self.child.id().to_string()]);
+    }
+
+    /// Waits for the exit, checks its code, and gives the log.
+    #[track_caller]
+    pub fn exits(&mut self, code: i32) -> String {
+        let status = until("penstock to exit", || self.child.try_wait().unwrap(), Option::is_some);
+        assert_eq!(status.unwrap().code(), Some(code));
+        self.log()
+    }
+
+    #[track_caller]
+    pub fn stop(mut self) -> String {
+        self.signal("TERM");
+        self.exits(0)
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            println!("--- penstock run ---\n{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The `Pipeline` resource: its types, from which the CRD is generated, and their validation.
+
+mod client_config;
+mod kafka;
+mod manifest;
+mod pipeline;
+mod pod;
+mod revision;
+mod status;
+mod units;
+mod validate;
+mod value;
+
+pub use kafka::{
+    CreateTopics, KafkaCompression, KafkaConnection, KafkaSinkSpec, KafkaSourceSpec, KafkaTls, LogEnd, PartitionOffset,
+    Partitioning, Position, Sasl, SaslMechanism, TopicSelection,
+};
+pub use manifest::{ManifestError, parse_manifest, parse_spec};
+pub use pipeline::{CheckpointSpec, LimitsSpec, Pipeline, PipelineSpec, SinkSpec, SourceSpec, StdoutSpec, crd};
+pub use pod::PodOptions;
+pub(crate) use revision::{Revision, WorkerLayout};
+pub use status::{CheckpointStatus, LagStatus, PipelineStatus, RecoveryStatus, ShardStatus};
+pub use units::{ByteSize, Span};
+pub use validate::{Invalid, is_topic_name, validate};
+pub use value::{Secret, SecretKeyRef, Secrets, SecretsDirectory, TextValue};
+
+/// A CEL rule that refuses to let an optional field be added, changed or removed. It sits on the field's parent, since
+/// a rule on the field itself is skipped when the field was absent.
+fn fixed(field: &str) -> serde_json::Value {
+    rule(
+        &format!(
+            "has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"
+        ),
+        &format!("{field} is fixed once the Pipeline exists"),
+    )
+}
+
+/// A CEL rule that wants exactly one of some fields.
+fn one_of(fields: &[&str]) -> serde_json::Value {
+    let present: Vec<String> = fields.iter().map(|field| format!("has(self.{field})")).collect();
+    rule(&format!("[{}].exists_one(set, set)", present.join(", ")), &one_of_message(fields))
+}
+
+fn one_of_message(fields: &[&str]) -> String {
+    format!("set exactly one of {}", fields.join(", "))
+}
+
+fn rule(rule: &str, message: &str) -> serde_json::Value {
+    serde_json::json!({"rule": rule, "message": message})
+}

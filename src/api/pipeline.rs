@@ -1,0 +1,202 @@
+//! The resource itself.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{CustomResource, CustomResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{ByteSize, KafkaSinkSpec, KafkaSourceSpec, PipelineStatus, PodOptions, SecretKeyRef, Span, fixed, one_of};
+
+pub(super) const MAX_SHARDS: u16 = 256;
+const DEFAULT_BUFFER_BYTES: usize = 128 << 20;
+const DEFAULT_RECORD_BYTES: usize = 16 << 20;
+
+/// What to move, from where to where.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "penstock.dev",
+    version = "v1alpha1",
+    kind = "Pipeline",
+    namespaced,
+    category = "penstock",
+    doc = "Moves records from a source to a sink, exactly once.",
+    annotation("helm.sh/resource-policy", "keep"),
+    status = "PipelineStatus",
+    derive = "PartialEq",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
+    printcolumn(name = "Ready", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].status"#),
+    printcolumn(name = "Replicas", type_ = "integer", json_path = ".status.readyReplicas"),
+    printcolumn(name = "Lag", type_ = "integer", json_path = ".status.lag.records"),
+    printcolumn(name = "Last checkpoint", type_ = "date", json_path = ".status.lastCheckpoint.time"),
+    printcolumn(name = "Reason", type_ = "string", json_path = r#".status.conditions[?(@.type=="Ready")].reason"#),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].message"#,
+        priority = 1
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [fixed("id"), fixed("shards")]))]
+pub struct PipelineSpec {
+    /// Names the checkpoints: a Pipeline with the same id and sink resumes from them. Fixed. Default: `<namespace>.<name>`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 200), pattern(r"^[A-Za-z0-9][A-Za-z0-9._-]*$"))]
+    pub id: Option<String>,
+    /// How many slices the work is cut into, and so the most pods that can share it. Fixed.
+    #[serde(default = "default_shards")]
+    #[schemars(range(min = 1, max = MAX_SHARDS))]
+    pub shards: u16,
+    /// The number of worker pods. Default: 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub replicas: Option<i32>,
+    /// Where records come from.
+    pub source: SourceSpec,
+    /// Where records go. It also holds the checkpoints.
+    pub sink: SinkSpec,
+    /// When output and positions are committed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<CheckpointSpec>,
+    /// Bounds on memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<LimitsSpec>,
+    /// Settings of the worker pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodOptions>,
+}
+
+fn default_shards() -> u16 {
+    16
+}
+
+/// Exactly one source.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [one_of(&["kafka"])]))]
+pub struct SourceSpec {
+    /// Reads Kafka topics.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kafka: Option<KafkaSourceSpec>,
+}
+
+/// Exactly one sink.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [one_of(&["kafka", "stdout"])]))]
+pub struct SinkSpec {
+    /// Writes Kafka topics, in transactions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kafka: Option<KafkaSinkSpec>,
+    /// Prints each record as a line of JSON. It keeps no progress, so a restart prints records again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stdout: Option<StdoutSpec>,
+}
+
+/// The `stdout` sink has no settings: write `stdout: {}`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StdoutSpec {}
+
+/// When output and positions are committed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CheckpointSpec {
+    /// The time between commits, from 10ms to 10m. Readers see output this much later at most. Default: 1s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval: Option<Span>,
+}
+
+/// Bounds on memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct LimitsSpec {
+    /// Each pod's budget for records on their way, at least 8Mi. Default: half the pod's memory limit, or else 128Mi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub buffer_bytes: Option<ByteSize>,
+    /// The largest record, counting key, headers and value; 512Mi at most. A larger one stops its partition. Default: 16Mi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record_bytes: Option<ByteSize>,
+}
+
+impl PipelineSpec {
+    /// The id that names the checkpoints.
+    pub fn id(&self, namespace: &str, name: &str) -> String {
+        self.id.clone().unwrap_or_else(|| format!("{namespace}.{name}"))
+    }
+
+    /// The time between commits.
+    pub fn interval(&self) -> Duration {
+        self.checkpoint
+            .as_ref()
+            .and_then(|checkpoint| checkpoint.interval)
+            .map_or(Duration::from_secs(1), |span| span.0)
+    }
+
+    /// One pod's budget for records on their way.
+    pub fn buffer_bytes(&self) -> usize {
+        let half_the_limit = || self.pod.as_ref()?.memory_limit().map(|limit| limit.0 / 2);
+        self.limits
+            .as_ref()
+            .and_then(|limits| limits.buffer_bytes)
+            .map(|size| size.0)
+            .or_else(half_the_limit)
+            .unwrap_or(DEFAULT_BUFFER_BYTES)
+    }
+
+    /// The largest record.
+    pub fn record_bytes(&self) -> usize {
+        self.limits.as_ref().and_then(|limits| limits.record_bytes).map_or(DEFAULT_RECORD_BYTES, |size| size.0)
+    }
+
+    /// Every Secret key that the source and sink name.
+    pub fn secret_refs(&self) -> BTreeSet<SecretKeyRef> {
+        // Found in the serialised form, so that a new field cannot be forgotten here.
+        fn collect(value: &Value, found: &mut BTreeSet<SecretKeyRef>) {
+            for (name, child) in value.as_object().into_iter().flatten() {
+                match SecretKeyRef::deserialize(child) {
+                    Ok(reference) if name == "secretKeyRef" => drop(found.insert(reference)),
+                    _ => collect(child, found),
+                }
+            }
+        }
+        let mut found = BTreeSet::new();
+        collect(&serde_json::json!({"source": self.source, "sink": self.sink}), &mut found);
+        found
+    }
+}
+
+impl Pipeline {
+    /// The id that names the checkpoints. A manifest with no namespace is in `default`.
+    pub fn id(&self) -> String {
+        self.spec.id(
+            self.metadata.namespace.as_deref().unwrap_or("default"),
+            self.metadata.name.as_deref().unwrap_or_default(),
+        )
+    }
+}
+
+/// The CustomResourceDefinition.
+pub fn crd() -> CustomResourceDefinition {
+    let mut crd = Pipeline::crd();
+    for version in &mut crd.spec.versions {
+        let status = version
+            .schema
+            .as_mut()
+            .and_then(|schema| schema.open_api_v3_schema.as_mut()?.properties.as_mut()?.get_mut("status"));
+        if let Some(status) = status {
+            // Without it, tools that wait for a resource take one that the operator has not yet seen as done.
+            status.default = serde_json::from_value(serde_json::json!({"observedGeneration": -1})).ok();
+        }
+    }
+    crd
+}

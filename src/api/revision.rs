@@ -1,0 +1,34 @@
+//! What the operator puts in a worker's pod, and where.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ByteSize, PipelineSpec};
+
+/// All that a process needs to run a pipeline, apart from its secrets.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Revision {
+    pub(crate) id: String,
+    pub(crate) uid: String,
+    pub(crate) spec: PipelineSpec,
+}
+
+impl Revision {
+    /// Leaves out what only the operator acts on, so that changing it makes no new revision.
+    pub(crate) fn new(spec: &PipelineSpec, id: String, uid: String) -> Self {
+        let mut for_worker = PipelineSpec { replicas: None, pod: None, ..spec.clone() };
+        for_worker.limits.get_or_insert_default().buffer_bytes = Some(ByteSize(spec.buffer_bytes()));
+        Self { id, uid, spec: for_worker }
+    }
+}
+
+pub(crate) struct WorkerLayout;
+
+impl WorkerLayout {
+    pub(crate) const PORT: u16 = 8080;
+    pub(crate) const CONFIG_DIRECTORY: &str = "/etc/penstock/config";
+    pub(crate) const REVISION_FILE: &str = "revision.json";
+    /// Holds the token, and each referenced key as `<name>/<key>`.
+    pub(crate) const SECRETS_DIRECTORY: &str = "/etc/penstock/secrets";
+    /// No Secret's name has an underscore.
+    pub(crate) const TOKEN_FILE: &str = "_token";
+}

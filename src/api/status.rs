@@ -1,0 +1,123 @@
+//! What the operator reports.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Span;
+use crate::model::{FailureDisposition, IncidentReason, ShardState};
+
+/// How the pipeline stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PipelineStatus {
+    /// The generation of the spec that this status is about.
+    #[serde(default = "never_observed")]
+    pub observed_generation: i64,
+    /// The id that names the checkpoints.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The number of worker pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<i32>,
+    /// The number of them that have logged in to source and sink.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_replicas: Option<i32>,
+    /// The label selector of the worker pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+    /// `Ready`, `Reconciling`, `Stalled`, `RecoveryRequired`, `Suspended` and `Succeeded`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The latest checkpoint attempt of any shard.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_checkpoint: Option<CheckpointStatus>,
+    /// The latest attempt that failed, or that committed and then could not open the next write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_failed_checkpoint: Option<CheckpointStatus>,
+    /// How far the read position is behind the end of the source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag: Option<LagStatus>,
+    /// The shards that have work, or have had some.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<ShardStatus>,
+    /// What has stopped, to protect the guarantee. The first 32 incidents are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recovery: Vec<RecoveryStatus>,
+    /// When a bounded pipeline had committed all of its source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completion_time: Option<Time>,
+}
+
+fn never_observed() -> i64 {
+    -1
+}
+
+/// One checkpoint attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckpointStatus {
+    /// The shard that made it.
+    pub shard: u16,
+    /// Whether it is known to have committed.
+    pub success: bool,
+    /// Counts the shard's checkpoints.
+    pub checkpoint_id: u64,
+    /// The fencing epoch that it was made under.
+    pub epoch: u64,
+    /// How long the whole cycle took.
+    #[schemars(with = "String")]
+    pub duration: Span,
+    /// When it ended.
+    pub time: Time,
+    /// What went wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// `Retryable` if it certainly did not commit, `RequiresRecovery` if that is unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub failure_disposition: Option<FailureDisposition>,
+}
+
+/// How far the read position is behind the end of the source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LagStatus {
+    /// Offsets not yet read, over all partitions.
+    pub records: u64,
+    /// For how long the furthest partition has been behind.
+    pub seconds: u64,
+}
+
+/// One shard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ShardStatus {
+    /// Its number.
+    pub id: u16,
+    /// The pod that holds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    /// `Idle`, `Opening`, `Running`, `Retrying`, `Fenced`, `Stopped` or `Finished`. Absent while no pod holds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub state: Option<ShardState>,
+    /// The newest epoch known to be durable. A sink that shows less is `CheckpointMissing`.
+    pub epoch: u64,
+    /// The newest checkpoint known to be durable.
+    pub checkpoint_id: u64,
+}
+
+/// One incident.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RecoveryStatus {
+    /// The same for as long as the incident lasts.
+    pub id: String,
+    /// The shard that it is in.
+    pub shard: u16,
+    /// Its cause, such as `DataLost`.
+    #[schemars(with = "String")]
+    pub reason: IncidentReason,
+    /// What happened and where.
+    pub message: String,
+}

@@ -1,0 +1,126 @@
+use crate::api::parse_manifest;
+
+const MIRROR: &str = "\
+apiVersion: penstock.dev/v1alpha1
+kind: Pipeline
+metadata: {name: orders, namespace: shop}
+spec:
+  source:
+    kafka:
+      bootstrapServers: [east:9092]
+      topics: [orders]
+  sink:
+    kafka:
+      bootstrapServers: [west:9092]
+";
+
+fn fault(edits: &[(&str, &str)]) -> String {
+    let manifest = edits.iter().fold(MIRROR.to_owned(), |manifest, (from, to)| manifest.replacen(from, to, 1));
+    parse_manifest(manifest.as_bytes()).unwrap_err().to_string()
+}
+
+#[test]
+fn defaults_follow_from_the_name() {
+    let pipeline = parse_manifest(MIRROR.as_bytes()).unwrap().remove(0);
+    assert_eq!(
+        (pipeline.id().as_str(), pipeline.spec.shards, pipeline.spec.buffer_bytes()),
+        ("shop.orders", 16, 128 << 20)
+    );
+    assert_eq!(pipeline.spec.sink.kafka.unwrap().checkpoint_topic("shop.orders"), "penstock.shop.orders.checkpoints");
+}
+
+#[test]
+fn the_buffer_is_half_of_a_memory_limit() {
+    let manifest = format!("{MIRROR}  pod: {{resources: {{limits: {{memory: 1Gi, cpu: 2}}}}}}\n");
+    assert_eq!(parse_manifest(manifest.as_bytes()).unwrap()[0].spec.buffer_bytes(), 512 << 20);
+}
+
+#[test]
+fn a_manifest_reads_the_same_however_it_was_saved() {
+    let clean = parse_manifest(MIRROR.as_bytes()).unwrap();
+    let utf16: Vec<u8> = format!("\u{feff}{MIRROR}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let with_others = format!("---\nkind: Secret\napiVersion: v1\n---\n{MIRROR}---\n# end\n");
+    let list = serde_json::json!({"kind": "List", "items": clean}).to_string();
+    for saved in [
+        format!("\u{feff}{MIRROR}").into(),
+        MIRROR.replace('\n', "\r\n").into(),
+        utf16,
+        with_others.into(),
+        list.into(),
+    ] {
+        let saved: Vec<u8> = saved;
+        assert_eq!(parse_manifest(&saved).unwrap(), clean);
+    }
+}
+
+#[test]
+fn each_fault_is_named_by_its_field() {
+    let source = |extra: &str| fault(&[("topics: [orders]", &format!("topics: [orders]\n      {extra}"))]);
+    let top = |extra: &str| fault(&[("spec:", &format!("spec:\n  {extra}"))]);
+    let cases = [
+        (fault(&[("topics:", "topcis:")]), "spec.source.kafka.topcis: unknown field `topcis`"),
+        (fault(&[("[orders]", "[\"a b\"]")]), "spec.source.kafka.topics: `a b` is not a Kafka topic name"),
+        (fault(&[("east:9092", "\"kafka://east:9092\"")]), "bootstrapServers: `kafka://east:9092` is not host:port"),
+        (fault(&[("  sink:", "sink:")]), "sink: unknown field"),
+        (fault(&[("  sink:", "  sink:\n    stdout: {}")]), "spec.sink: set exactly one of kafka, stdout"),
+        (fault(&[("v1alpha1", "v1")]), "apiVersion: must be penstock.dev/v1alpha1"),
+        (fault(&[("topics: [orders]", "topicPattern: \"a)|(b\"")]), "topicPattern or excludeTopics: regex parse error"),
+        (
+            fault(&[("[west:9092]", "[west:9092]\n      topic: \"{Topic}\"")]),
+            "spec.sink.kafka.topic: `{Topic}` must be",
+        ),
+        (source("topicPattern: a"), "set exactly one of topics, topicPattern"),
+        (source("startFrom: {position: earliest}"), "spec.source.kafka.startFrom.position: unknown variant `earliest`"),
+        (source("stopAt: {timestamp: yesterday}"), "spec.source.kafka.stopAt.timestamp:"),
+        (source("startFrom: {offsets: [{topic: other, partition: 0, offset: 1}]}"), "does not read topic other"),
+        (source("sasl: {username: {value: a}, password: {value: b}}"), "sasl.password.value: unknown field"),
+        (source("tls: {ca: {secretKeyRef: {name: .., key: passwd}}}"), "not the name and key of a Secret"),
+        (top("shards: 257"), "spec.shards: 257 is not between 1 and 256"),
+        (top("checkpoint: {interval: 1h}"), "spec.checkpoint.interval: 1h is not between 10ms and 10m"),
+        (top("limits: {recordBytes: 16MB}"), "spec.limits.recordBytes: `16MB` is not a size"),
+        (top("pod: {resources: {limit: {memory: 1Gi}}}"), "spec.pod.resources.limit: unknown field"),
+    ];
+    for (message, expected) in cases {
+        assert!(message.contains(expected), "`{message}` lacks `{expected}`");
+    }
+}
+
+#[test]
+fn config_refuses_what_would_break_an_invariant() {
+    for property in [
+        "isolation.level",
+        "enable.idempotence",
+        "transactional.id",
+        "acks",
+        "auto.offset.reset",
+        "enable.auto.commit",
+        "check.crcs",
+        "queued.max.messages.kbytes",
+        "sasl.password",
+        "plugin.library.paths",
+        "ssl.endpoint.identification.algorithm",
+        "topic.acks",
+        "debug",
+    ] {
+        let message = fault(&[(
+            "topics: [orders]",
+            &format!("topics: [orders]\n      config: {{{property}: hunter2, linger.ms: 5}}"),
+        )]);
+        assert!(message.contains(&format!("`{property}` cannot be set")), "{message}");
+        assert!(!message.contains("hunter2") && !message.contains("linger"), "{message}");
+    }
+}
+
+#[test]
+fn a_pipeline_that_would_read_its_own_writes_is_refused() {
+    let same_cluster = ("west", "east");
+    assert!(fault(&[same_cluster]).contains("would read its own output, in topic orders"));
+    assert!(
+        fault(&[same_cluster, ("topics: [orders]", "topicPattern: \".*\"")]).contains("would read its own checkpoints")
+    );
+    let one_target = ("[west:9092]", "[east:9092]\n      topic: orders.all");
+    assert!(
+        fault(&[one_target, ("topics: [orders]", "topicPattern: orders.*")])
+            .contains("own output, in topic orders.all")
+    );
+}

@@ -1,0 +1,84 @@
+//! The subcommands.
+
+mod run;
+mod serve;
+mod validate;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::telemetry::{LogFormat, init_logging};
+
+const EXIT_INVALID: u8 = 2;
+const EXIT_NEEDS_A_PERSON: u8 = 3;
+
+/// Exactly-once data pipelines, on Kubernetes or on their own.
+#[derive(Parser)]
+#[command(name = "penstock", version)]
+struct Arguments {
+    /// How logs are written to standard error. RUST_LOG sets their level.
+    #[arg(long, global = true, value_enum, default_value = "text", env = "PENSTOCK_LOG_FORMAT")]
+    log_format: LogFormat,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a Pipeline manifest here, with no cluster
+    ///
+    /// Exits 0 when a bounded pipeline ends, or on SIGTERM after a last checkpoint; 2 if the manifest is invalid; 3 if an
+    /// incident needs a person and nothing else is left to do.
+    Run(run::Arguments),
+    /// Check Pipeline manifests, offline
+    Validate(validate::Arguments),
+    /// Run the Kubernetes controller
+    Operator(serve::OperatorArguments),
+    /// Run the shards that the operator grants (for its pods)
+    Worker(serve::WorkerArguments),
+}
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    init_logging(arguments.log_format);
+    let result = match arguments.command {
+        Command::Validate(arguments) => Ok(validate::validate(&arguments)),
+        Command::Run(arguments) => until_signalled(|stop| run::run(arguments, stop)),
+        Command::Operator(arguments) => until_signalled(|stop| serve::operator(arguments, stop)),
+        Command::Worker(arguments) => until_signalled(|stop| serve::worker(arguments, stop)),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+/// Runs `work` with a token that the first SIGTERM or SIGINT cancels. A second one ends it at once.
+fn until_signalled<Work: Future<Output = anyhow::Result<ExitCode>>>(
+    work: impl FnOnce(CancellationToken) -> Work,
+) -> anyhow::Result<ExitCode> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().build().context("cannot start the runtime")?;
+    let result = runtime.block_on(async {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let stop = CancellationToken::new();
+        let signals = async {
+            for _ in 0..2 {
+                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+                stop.cancel();
+            }
+        };
+        tokio::select! {
+            result = work(stop.clone()) => result,
+            () = signals => anyhow::bail!("stopped without a last checkpoint; the next run goes on from the one before"),
+        }
+    });
+    // A client may still be waiting on a server that is gone.
+    runtime.shutdown_background();
+    result
+}

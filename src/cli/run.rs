@@ -1,0 +1,54 @@
+//! `penstock run`.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::{EXIT_INVALID, EXIT_NEEDS_A_PERSON, validate};
+use crate::api::{Revision, SecretsDirectory};
+use crate::model::ProblemReason;
+use crate::ports::AllShards;
+use crate::runtime::{Monitor, Outcome};
+use crate::worker::run_pipeline;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A manifest with one Pipeline; `-` is standard input
+    file: PathBuf,
+    /// Where a secretKeyRef is read from, as DIR/<name>/<key>
+    #[arg(long, value_name = "DIR")]
+    secrets_dir: Option<PathBuf>,
+}
+
+pub(super) async fn run(arguments: Arguments, stop: CancellationToken) -> anyhow::Result<ExitCode> {
+    let file = arguments.file.display();
+    let Some(pipelines) = validate::load(&arguments.file) else { return Ok(EXIT_INVALID.into()) };
+    let [pipeline] = pipelines.as_slice() else {
+        eprintln!("{file}: has {} Pipelines, and `run` takes one", pipelines.len());
+        return Ok(EXIT_INVALID.into());
+    };
+    let revision = Revision::new(&pipeline.spec, pipeline.id(), uuid::Uuid::new_v4().to_string());
+    let monitor = Monitor::new(&format!("run-{}", std::process::id()));
+    match run_pipeline(&revision, &SecretsDirectory(arguments.secrets_dir), AllShards, monitor, stop.cancelled()).await
+    {
+        Ok(Outcome::Finished) => info!("pipeline {} has finished", revision.id),
+        Ok(Outcome::Stopped) => info!("pipeline {} has stopped", revision.id),
+        Ok(Outcome::NeedsAPerson(incidents)) => {
+            // What stops the origin stops every shard in the same words.
+            let mut said = BTreeSet::new();
+            for incident in incidents.iter().filter(|incident| said.insert(&incident.message)) {
+                eprintln!("{incident} (incident {})", incident.id);
+            }
+            return Ok(EXIT_NEEDS_A_PERSON.into());
+        }
+        Err(problem) if matches!(problem.reason, ProblemReason::InvalidSpec | ProblemReason::SecretMissing) => {
+            eprintln!("{file}: {problem}");
+            return Ok(EXIT_INVALID.into());
+        }
+        Err(problem) => return Err(problem.into()),
+    }
+    Ok(ExitCode::SUCCESS)
+}

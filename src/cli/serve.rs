@@ -1,0 +1,84 @@
+//! `penstock operator` and `penstock worker`: the two that run in pods.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::api::WorkerLayout;
+use crate::operator::{self, WorkerDefaults};
+use crate::worker;
+
+#[derive(clap::Args)]
+pub(super) struct Serving {
+    /// This pod's name
+    #[arg(long, env = "POD_NAME")]
+    pod_name: String,
+    /// The address to serve HTTP on [default: port 8080 of every address]
+    #[arg(long)]
+    listen: Option<SocketAddr>,
+}
+
+impl Serving {
+    async fn bind(&self) -> anyhow::Result<TcpListener> {
+        // The IPv6 address takes both families, where the pod has IPv6 at all.
+        let everywhere =
+            [(Ipv6Addr::UNSPECIFIED, WorkerLayout::PORT).into(), (Ipv4Addr::UNSPECIFIED, WorkerLayout::PORT).into()];
+        let addresses: &[SocketAddr] = if self.listen.is_some() { self.listen.as_slice() } else { &everywhere };
+        TcpListener::bind(addresses).await.with_context(|| format!("cannot listen on {addresses:?}"))
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct OperatorArguments {
+    #[command(flatten)]
+    serving: Serving,
+    /// The image of worker pods
+    #[arg(long)]
+    worker_image: String,
+    /// The pull policy of worker pods
+    #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
+    worker_image_pull_policy: String,
+    /// A Secret, in each Pipeline's namespace, to pull the worker image with; may be repeated
+    #[arg(long)]
+    worker_image_pull_secret: Vec<String>,
+    /// Let a Pipeline choose its own image with spec.pod.image
+    #[arg(long)]
+    allow_image_override: bool,
+}
+
+pub(super) async fn operator(arguments: OperatorArguments, stop: CancellationToken) -> anyhow::Result<ExitCode> {
+    let listener = arguments.serving.bind().await?;
+    let client = kube::Client::try_default().await.context("cannot find a Kubernetes cluster to connect to")?;
+    let workers = WorkerDefaults {
+        image: arguments.worker_image,
+        pull_policy: arguments.worker_image_pull_policy,
+        pull_secrets: arguments.worker_image_pull_secret,
+        allow_image_override: arguments.allow_image_override,
+    };
+    operator::run(client, workers, &arguments.serving.pod_name, listener, stop).await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(clap::Args)]
+pub(super) struct WorkerArguments {
+    #[command(flatten)]
+    serving: Serving,
+    /// Where the revision's ConfigMap is mounted
+    #[arg(long, default_value = WorkerLayout::CONFIG_DIRECTORY)]
+    config_dir: PathBuf,
+    /// Where the revision's Secret is mounted
+    #[arg(long, default_value = WorkerLayout::SECRETS_DIRECTORY)]
+    secrets_dir: PathBuf,
+}
+
+pub(super) async fn worker(arguments: WorkerArguments, stop: CancellationToken) -> anyhow::Result<ExitCode> {
+    let listener = arguments.serving.bind().await?;
+    worker::serve(&arguments.config_dir, &arguments.secrets_dir, listener, &arguments.serving.pod_name, stop)
+        .await
+        .with_context(|| format!("cannot read the pipeline's token in {}", arguments.secrets_dir.display()))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,271 @@
+//! Configures librdkafka's clients, and turns their errors into problems that name a cause.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, ClientContext};
+use tracing::debug;
+
+use crate::api::{KafkaConnection, SaslMechanism, Secrets};
+use crate::model::{Problem, ProblemReason};
+
+const IMAGE_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+/// The user's `config` may change these.
+const DEFAULTS: [(&str, &str); 8] = [
+    ("client.id", "penstock"),
+    ("enable.metrics.push", "false"),
+    ("reconnect.backoff.max.ms", "2000"),
+    ("socket.connection.setup.timeout.ms", "10000"),
+    ("socket.keepalive.enable", "true"),
+    ("topic.metadata.refresh.interval.ms", "30000"),
+    ("topic.metadata.propagation.max.ms", "5000"),
+    ("allow.auto.create.topics", "false"),
+];
+
+pub(super) type Consumer = BaseConsumer<Witness>;
+
+/// How to reach one cluster. It holds secrets, so it is not `Debug`.
+#[derive(Clone)]
+pub(super) struct Settings {
+    /// "source Kafka at host:port", for messages.
+    pub(super) place: String,
+    access: ClientConfig,
+    tuning: BTreeMap<String, String>,
+}
+
+impl Settings {
+    pub(super) fn new(role: &str, connection: KafkaConnection<'_>, secrets: &dyn Secrets) -> Result<Self, Problem> {
+        check_config(role, connection)?;
+        let servers = connection.bootstrap_servers.join(",");
+        let protocol = match (connection.sasl.is_some(), connection.tls.is_some()) {
+            (false, false) => "plaintext",
+            (false, true) => "ssl",
+            (true, false) => "sasl_plaintext",
+            (true, true) => "sasl_ssl",
+        };
+        let mut access = ClientConfig::new();
+        access
+            .set_log_level(RDKafkaLogLevel::Info)
+            .set("bootstrap.servers", &servers)
+            .set("security.protocol", protocol);
+        if let Some(tls) = connection.tls {
+            access.set("ssl.endpoint.identification.algorithm", "https");
+            match &tls.ca {
+                Some(ca) => access.set("ssl.ca.pem", pem(role, "ca", ca.read(secrets)?)?),
+                // The linked OpenSSL does not know where this system keeps its roots.
+                None => {
+                    access.set("ssl.ca.location", if Path::new(IMAGE_ROOTS).exists() { IMAGE_ROOTS } else { "probe" })
+                }
+            };
+            if let Some((certificate, key)) = tls.certificate.as_ref().zip(tls.key.as_ref()) {
+                access.set("ssl.certificate.pem", pem(role, "certificate", certificate.read(secrets)?)?);
+                access.set("ssl.key.pem", pem(role, "key", key.read(secrets)?)?);
+            }
+        }
+        if let Some(sasl) = connection.sasl {
+            let mechanism = match sasl.mechanism.unwrap_or_default() {
+                SaslMechanism::Plain => "PLAIN",
+                SaslMechanism::ScramSha256 => "SCRAM-SHA-256",
+                SaslMechanism::ScramSha512 => "SCRAM-SHA-512",
+            };
+            access.set("sasl.mechanisms", mechanism);
+            access
+                .set("sasl.username", sasl.username.read(secrets)?)
+                .set("sasl.password", sasl.password.read(secrets)?);
+        }
+        Ok(Self { place: format!("{role} Kafka at {servers}"), access, tuning: connection.config.clone() })
+    }
+
+    pub(super) fn tuned(&self, property: &str) -> Option<&str> {
+        self.tuning.get(property).map(String::as_str)
+    }
+
+    /// A client with `defaults`, which the user's tuning overrides, and `required`, which overrides that.
+    pub(super) fn create<Context: ClientContext, Client: FromClientConfigAndContext<Context>>(
+        &self,
+        defaults: &[(&str, &str)],
+        required: &[(&str, &str)],
+        context: Context,
+    ) -> Result<Client, Problem> {
+        let mut config = self.access.clone();
+        let tuning = self.tuning.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        for (name, value) in DEFAULTS.iter().chain(defaults).copied().chain(tuning).chain(required.iter().copied()) {
+            config.set(name, value);
+        }
+        config.create_with_context(context).map_err(|error| invalid(&self.place, &error))
+    }
+
+    /// A consumer that joins no group and never moves its own position.
+    pub(super) fn consumer(
+        &self,
+        group: &str,
+        defaults: &[(&str, &str)],
+        required: &[(&str, &str)],
+    ) -> Result<Consumer, Problem> {
+        let always = [
+            ("group.id", group),
+            ("isolation.level", "read_committed"),
+            ("auto.offset.reset", "error"),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("enable.partition.eof", "true"),
+            ("check.crcs", "true"),
+        ];
+        self.create(defaults, &[&always, required].concat(), Witness::new(&self.place))
+    }
+}
+
+fn pem(role: &str, field: &str, text: String) -> Result<String, Problem> {
+    let fault = match (text.contains("-----BEGIN "), text.contains("ENCRYPTED")) {
+        (false, _) => "is not PEM: it has no `-----BEGIN` line",
+        (true, true) => "is encrypted; give it without a passphrase",
+        (true, false) => return Ok(text),
+    };
+    Err(Problem::new(ProblemReason::InvalidSpec, format!("spec.{role}.kafka.tls.{field} {fault}")))
+}
+
+/// Checks the values in the `config` of the `source` or `sink`, without connecting.
+pub fn check_config(role: &str, connection: KafkaConnection<'_>) -> Result<(), Problem> {
+    // One at a time, since librdkafka's own message may name a property by another alias.
+    connection.config.iter().try_for_each(|(name, value)| {
+        let checked = ClientConfig::new().set(name, value).create_native_config();
+        checked.map(drop).map_err(|error| invalid(&format!("spec.{role}.kafka.config: {name}"), &error))
+    })
+}
+
+fn invalid(place: &str, error: &KafkaError) -> Problem {
+    let cause = match error {
+        // The error's own text would repeat the value, which may be a secret.
+        KafkaError::ClientConfig(_, description, _, _) | KafkaError::ClientCreation(description) => description.trim(),
+        KafkaError::Nul(_) => "a setting or secret has a NUL byte in it",
+        _ => "the client cannot be created",
+    };
+    Problem::new(ProblemReason::InvalidSpec, format!("{place}: {cause}"))
+}
+
+/// Hears a client's background errors. A call that fails only says that it timed out; the cause is among these.
+pub(super) struct Witness {
+    place: String,
+    last_failure: Mutex<Option<Problem>>,
+    disconnects: AtomicU64,
+}
+
+impl Witness {
+    pub(super) fn new(place: &str) -> Self {
+        Self { place: place.to_owned(), last_failure: Mutex::new(None), disconnects: AtomicU64::new(0) }
+    }
+
+    /// The cluster has answered, so earlier connection failures explain nothing any more.
+    pub(super) fn all_is_well(&self) {
+        *self.last_failure.lock() = None;
+    }
+
+    pub(super) fn disconnects(&self) -> u64 {
+        self.disconnects.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn explain_error(&self, doing: &str, error: &KafkaError) -> Problem {
+        match (error, error.rdkafka_error_code()) {
+            (KafkaError::Transaction(inner), _) => self.explain(doing, inner.code(), &inner.string()),
+            (_, Some(code)) => self.explain_code(doing, code),
+            (_, None) => self.explain(doing, Code::Fail, &error.to_string()),
+        }
+    }
+
+    pub(super) fn explain_code(&self, doing: &str, code: Code) -> Problem {
+        self.explain(doing, code, &code.to_string())
+    }
+
+    pub(super) fn explain(&self, doing: &str, code: Code, detail: &str) -> Problem {
+        let reason = classify(code);
+        let cause = self.last_failure.lock().clone().filter(|_| reason == ProblemReason::Unreachable);
+        cause.unwrap_or_else(|| Problem::new(reason, format!("{doing}: {}", steady(detail)))).at(&self.place)
+    }
+
+    fn hear(&self, reason: ProblemReason, detail: &str) {
+        let mut last = self.last_failure.lock();
+        // A refused login is followed by a disconnect, which says less.
+        if reason != ProblemReason::Unreachable || last.as_ref().is_none_or(|last| last.reason == reason) {
+            *last = Some(Problem::new(reason, steady(detail)));
+        }
+    }
+}
+
+impl ClientContext for Witness {
+    fn log(&self, _level: RDKafkaLogLevel, facility: &str, line: &str) {
+        debug!(target: "librdkafka", facility, "{line}");
+        if facility == "FAIL" {
+            self.disconnects.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    fn error(&self, error: KafkaError, detail: &str) {
+        debug!(target: "librdkafka", "{error}: {detail}");
+        match error.rdkafka_error_code() {
+            Some(Code::BrokerTransportFailure) if detail.contains("SSL routines") => {
+                self.hear(ProblemReason::TlsFailed, detail)
+            }
+            Some(code @ (Code::BrokerTransportFailure | Code::Resolve | Code::SSL | Code::Authentication)) => {
+                self.hear(classify(code), detail)
+            }
+            _ => {}
+        }
+    }
+}
+
+impl ConsumerContext for Witness {}
+
+/// Serves a consumer's main queue, where its log lines and errors would otherwise pile up.
+pub(super) fn serve_events(consumer: &Consumer) {
+    for _ in 0..256 {
+        if consumer.poll(Duration::from_millis(1)).is_none() {
+            break;
+        }
+    }
+}
+
+/// The problem behind a consumer's failed call.
+pub(super) fn explain(consumer: &Consumer, doing: &str, error: &KafkaError) -> Problem {
+    serve_events(consumer);
+    consumer.context().explain_error(doing, error)
+}
+
+fn classify(code: Code) -> ProblemReason {
+    match code {
+        Code::Authentication | Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism => {
+            ProblemReason::LoginRefused
+        }
+        Code::SSL => ProblemReason::TlsFailed,
+        Code::TopicAuthorizationFailed
+        | Code::GroupAuthorizationFailed
+        | Code::ClusterAuthorizationFailed
+        | Code::TransactionalIdAuthorizationFailed => ProblemReason::AccessDenied,
+        Code::UnknownTopic | Code::UnknownTopicOrPartition => ProblemReason::TopicMissing,
+        Code::InvalidTopic
+        | Code::InvalidConfig
+        | Code::InvalidPartitions
+        | Code::InvalidReplicationFactor
+        | Code::PolicyViolation => ProblemReason::TopicUnusable,
+        Code::InvalidTransactionTimeout => ProblemReason::InvalidSpec,
+        Code::BrokerTransportFailure
+        | Code::AllBrokersDown
+        | Code::Resolve
+        | Code::OperationTimedOut
+        | Code::TimedOutQueue
+        | Code::MessageTimedOut
+        | Code::RequestTimedOut => ProblemReason::Unreachable,
+        _ => ProblemReason::Retrying,
+    }
+}
+
+/// Drops the timings that librdkafka appends, so that the same failure gives the same status.
+fn steady(detail: &str) -> &str {
+    detail.split(" (after ").next().unwrap_or(detail)
+}

@@ -1,0 +1,23 @@
+//! Reading and writing Apache Kafka, through librdkafka.
+
+mod client;
+mod cluster;
+mod fetcher;
+mod ffi;
+mod sink;
+mod source;
+
+pub use client::check_config;
+pub use sink::KafkaSink;
+pub use source::{KafkaBatch, KafkaLane, KafkaSource};
+
+use crate::model::{Problem, ProblemReason};
+
+/// Runs one of librdkafka's blocking calls off the runtime's threads.
+async fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T, Problem> + Send + 'static) -> Result<T, Problem> {
+    match tokio::task::spawn_blocking(call).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        Err(_) => Err(Problem::new(ProblemReason::Retrying, "the process is stopping")),
+    }
+}

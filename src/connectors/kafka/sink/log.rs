@@ -1,0 +1,182 @@
+//! The checkpoint topic as the protocol's transactional log.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::super::blocking;
+use super::super::cluster::{Cluster, Configs};
+use super::super::fetcher::{Fault, FetcherRegistry, Start};
+use super::producer::{ProducerFactory, ShardProducer};
+use super::protocol::TransactionalLog;
+use crate::model::{Partition, Problem, ProblemReason, Slot};
+
+pub(super) const LARGEST_DOCUMENT_BYTES: usize = 8 << 20;
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
+/// Shards that open together share one check of the topic.
+const CHECK_LASTS: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(super) struct CheckpointLog(Arc<Inner>);
+
+struct Inner {
+    cluster: Arc<Cluster>,
+    topic: String,
+    partitions: usize,
+    replication: Option<i32>,
+    readers: Arc<FetcherRegistry>,
+    producers: ProducerFactory,
+    checked: Mutex<Option<Instant>>,
+}
+
+impl CheckpointLog {
+    pub(super) fn new(
+        cluster: Arc<Cluster>,
+        topic: String,
+        shards: u16,
+        replication: Option<i32>,
+        producers: ProducerFactory,
+    ) -> Result<Self, Problem> {
+        let readers = FetcherRegistry::new(cluster.settings.consumer(
+            &producers.id_prefix,
+            &[],
+            &[("fetch.wait.max.ms", "10"), ("fetch.min.bytes", "1")],
+        )?);
+        Ok(Self(Arc::new(Inner {
+            cluster,
+            topic,
+            partitions: usize::from(shards) + 1,
+            replication,
+            readers,
+            producers,
+            checked: Mutex::new(None),
+        })))
+    }
+}
+
+impl Inner {
+    fn partition(&self, slot: Slot) -> Partition {
+        let index = match slot {
+            Slot::Origin => 0,
+            Slot::Shard(shard) => i32::from(shard.0) + 1,
+        };
+        Partition::new(self.topic.as_str(), index)
+    }
+
+    /// Whether the topic exists. One that could lose a checkpoint, or that is laid out for another pipeline, is refused.
+    fn check(&self, create: bool) -> Result<bool, Problem> {
+        let mut checked = self.checked.lock();
+        if checked.is_some_and(|checked| checked.elapsed() < CHECK_LASTS) {
+            return Ok(true);
+        }
+        let topic = &self.topic;
+        let description = match self.cluster.describe_one(topic)? {
+            Some(description) => description,
+            None if create => {
+                self.cluster.create_topic(topic, self.partitions as i32, self.replication, &new_topic_configs())?
+            }
+            None => return Ok(false),
+        };
+        let refuse = |why: String| {
+            Err(self.cluster.problem(ProblemReason::TopicUnusable, format!("checkpoint topic {topic} {why}")))
+        };
+        if description.led.len() != self.partitions {
+            return refuse(format!(
+                "has {} partitions, but {} shards need {}. If this is meant to be another pipeline, set spec.id",
+                description.led.len(),
+                self.partitions - 1,
+                self.partitions,
+            ));
+        }
+        let policy = self.cluster.configs_of(topic)?.remove("cleanup.policy").unwrap_or_default();
+        if policy != "compact" {
+            return refuse(format!("has cleanup.policy={policy}, which can delete checkpoints: set it to compact"));
+        }
+        *checked = Some(Instant::now());
+        Ok(true)
+    }
+
+    fn last_value(&self, slot: Slot, key: &[u8], offsets: Range<i64>) -> Result<Option<Vec<u8>>, Problem> {
+        let partition = self.partition(slot);
+        let (fetcher, mut next) = self.readers.spawn(
+            &partition,
+            Start::Restored { offset: offsets.start, leader_epoch: None },
+            Some(offsets.end),
+        )?;
+        fetcher.resume()?;
+        let (began, mut last) = (Instant::now(), None);
+        while next < offsets.end {
+            if let Some((messages, position)) = fetcher.poll(1024, Duration::from_millis(100)) {
+                next = position;
+                let newest = messages
+                    .iter()
+                    .rev()
+                    .map(|message| message.record(&self.topic))
+                    .find(|record| record.key.as_deref() == Some(key));
+                // A tombstone reads as an empty document, and so as damage. It must not look like a first run.
+                last = newest.map(|record| record.payload.unwrap_or_default().into_owned()).or(last);
+                continue;
+            }
+            self.readers.serve_events();
+            let cause = match fetcher.progress().fault {
+                Some((Fault::Failed(problem), _)) => return Err(problem),
+                Some((Fault::OutOfRange(detail), _)) => detail,
+                None if began.elapsed() > READ_TIMEOUT => "timed out".to_owned(),
+                None => continue,
+            };
+            return Err(self.cluster.problem(ProblemReason::Retrying, format!("reading {partition}: {cause}")));
+        }
+        self.readers.serve_events();
+        Ok(last)
+    }
+}
+
+fn new_topic_configs() -> Configs {
+    let configs = [
+        ("cleanup.policy", "compact".to_owned()),
+        ("max.message.bytes", LARGEST_DOCUMENT_BYTES.to_string()),
+        ("segment.bytes", (2 * LARGEST_DOCUMENT_BYTES).to_string()),
+        ("segment.ms", "3600000".to_owned()),
+    ];
+    configs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+#[async_trait]
+impl TransactionalLog for CheckpointLog {
+    type Producer = ShardProducer;
+
+    async fn initialise(&self, slot: Slot) -> Result<ShardProducer, Problem> {
+        let log = Arc::clone(&self.0);
+        blocking(move || {
+            log.check(true)?;
+            log.producers.initialise(slot, &log.partition(slot))
+        })
+        .await
+    }
+
+    async fn stable_range(&self, slot: Slot) -> Result<Range<i64>, Problem> {
+        let log = Arc::clone(&self.0);
+        blocking(move || {
+            if !log.check(false)? {
+                return Ok(0..0);
+            }
+            let partition = log.partition(slot);
+            let range = log.cluster.ranges(std::slice::from_ref(&partition))?.remove(&partition);
+            range.ok_or_else(|| log.cluster.problem(ProblemReason::Retrying, format!("{partition} gave no offsets")))
+        })
+        .await
+    }
+
+    async fn last_value(
+        &self,
+        slot: Slot,
+        key: &'static [u8],
+        offsets: Range<i64>,
+    ) -> Result<Option<Vec<u8>>, Problem> {
+        let log = Arc::clone(&self.0);
+        blocking(move || log.last_value(slot, key, offsets)).await
+    }
+}

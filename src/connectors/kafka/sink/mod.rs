@@ -1,0 +1,118 @@
+//! Kafka topics as a sink.
+
+mod deliveries;
+mod log;
+mod producer;
+pub(crate) mod protocol;
+mod targets;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use async_trait::async_trait;
+use prometheus_client::metrics::counter::Counter;
+
+use self::deliveries::Budget;
+use self::log::{CheckpointLog, LARGEST_DOCUMENT_BYTES};
+use self::producer::ProducerFactory;
+use self::targets::Targets;
+use super::blocking;
+use super::client::Settings;
+use super::cluster::{Cluster, End};
+use crate::api::{KafkaSinkSpec, Secrets};
+use crate::model::{Problem, Slot, TopicShape};
+use crate::ports::{Destination, KafkaOutput, Opened, Sink, SinkSettings};
+use crate::telemetry::Metrics;
+
+/// Writes records and checkpoints in one Kafka transaction, with a producer for each shard.
+pub struct KafkaSink {
+    cluster: Arc<Cluster>,
+    log: CheckpointLog,
+    targets: Arc<Targets>,
+    template: String,
+    checkpoint_topic: String,
+    id_prefix: String,
+    settings: SinkSettings,
+    zero_timestamps: Counter,
+}
+
+impl KafkaSink {
+    /// The sink that `spec` describes.
+    pub fn from_spec(spec: &KafkaSinkSpec, settings: SinkSettings, secrets: &dyn Secrets) -> Result<Self, Problem> {
+        let (checkpoint_topic, id_prefix) =
+            (spec.checkpoint_topic(&settings.id), spec.transactional_id_prefix(&settings.id));
+        let cluster =
+            Arc::new(Cluster::new(&Settings::new("sink", spec.connection(), secrets)?, &id_prefix, End::LastStable)?);
+        let targets = Arc::new(Targets::new(Arc::clone(&cluster), spec, &checkpoint_topic));
+        let zero_timestamps = Counter::default();
+        let producers = ProducerFactory {
+            settings: cluster.settings.clone(),
+            id_prefix: id_prefix.clone(),
+            compression: spec.compression.unwrap_or_default(),
+            interval: settings.interval,
+            largest_record_bytes: settings.record_bytes.max(LARGEST_DOCUMENT_BYTES),
+            budget: Arc::new(Budget { limit_bytes: settings.buffer_bytes, used_bytes: AtomicUsize::new(0) }),
+            targets: Arc::clone(&targets),
+            zero_timestamps: zero_timestamps.clone(),
+        };
+        let replication = spec.create_topics.as_ref().and_then(|create| create.replication_factor);
+        let log = CheckpointLog::new(
+            Arc::clone(&cluster),
+            checkpoint_topic.clone(),
+            settings.shards,
+            replication,
+            producers,
+        )?;
+        Ok(Self {
+            cluster,
+            log,
+            targets,
+            template: spec.topic().to_owned(),
+            checkpoint_topic,
+            id_prefix,
+            settings,
+            zero_timestamps,
+        })
+    }
+}
+
+#[async_trait]
+impl Sink for KafkaSink {
+    fn settings(&self) -> Option<&SinkSettings> {
+        Some(&self.settings)
+    }
+
+    fn register_metrics(&self, metrics: &Metrics) {
+        metrics.register(
+            "kafka_zero_timestamps",
+            "Records whose timestamp 0 was written as 1 ms",
+            self.zero_timestamps.clone(),
+        );
+    }
+
+    async fn connect(&self) -> Result<Destination, Problem> {
+        let (cluster, topic) = (Arc::clone(&self.cluster), self.checkpoint_topic.clone());
+        let cluster_id = blocking(move || cluster.describe_one(&topic).and_then(|_| cluster.id())).await?;
+        Ok(Destination {
+            identity: [("transactionalIdPrefix".to_owned(), self.id_prefix.clone())].into(),
+            volatile: false,
+            kafka: Some(KafkaOutput {
+                cluster_id,
+                topic_template: self.template.clone(),
+                checkpoint_topic: self.checkpoint_topic.clone(),
+            }),
+        })
+    }
+
+    async fn prepare(&self, topic: &str, shape: &TopicShape) -> Result<(), Problem> {
+        self.targets.prepare(topic, shape).await
+    }
+
+    async fn look(&self, slot: Slot) -> Result<Option<Vec<u8>>, Problem> {
+        protocol::look(&self.log, slot).await
+    }
+
+    async fn open(&self, slot: Slot) -> Result<Opened, Problem> {
+        protocol::open(&self.log, slot).await
+    }
+}

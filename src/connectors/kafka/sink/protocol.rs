@@ -1,0 +1,121 @@
+//! The commit protocol, written against a transactional log so that it can run without a broker.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+
+use crate::model::{Partition, Problem, ProblemReason, Record, Slot};
+use crate::ports::{CommitOutcome, Opened, SinkWriter, WriteError};
+
+pub(super) const DOCUMENT_KEY: &[u8] = b"state";
+/// Under a key of its own, a probe can never make compaction drop a document.
+const PROBE_KEY: &[u8] = b"probe";
+const FIRST_WINDOW: i64 = 32;
+
+/// A log with one partition and one transactional id for each slot.
+#[async_trait]
+pub(crate) trait TransactionalLog: Send + Sync {
+    type Producer: LogProducer;
+
+    /// Fences the slot's earlier producers, and settles their transactions.
+    async fn initialise(&self, slot: Slot) -> Result<Self::Producer, Problem>;
+
+    /// From the slot's oldest offset to its last stable one.
+    async fn stable_range(&self, slot: Slot) -> Result<Range<i64>, Problem>;
+
+    /// The last committed value under `key` within `offsets`. Waits until all of them are stable.
+    async fn last_value(&self, slot: Slot, key: &'static [u8], offsets: Range<i64>)
+    -> Result<Option<Vec<u8>>, Problem>;
+}
+
+/// One slot's transactional producer.
+#[async_trait]
+pub(crate) trait LogProducer: Send + 'static {
+    fn begin(&mut self) -> Result<(), Problem>;
+
+    fn has_room(&mut self) -> Result<bool, WriteError>;
+
+    /// Queues output.
+    fn send(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError>;
+
+    /// Waits until all output has been acknowledged.
+    async fn flush(&mut self) -> Result<(), WriteError>;
+
+    /// Writes to the slot's own partition, and gives the offset once it is acknowledged.
+    async fn append(&mut self, key: &'static [u8], value: Vec<u8>) -> Result<i64, Problem>;
+
+    /// After an error, the outcome is unknown.
+    async fn commit(&mut self) -> Result<Answer, Problem>;
+}
+
+/// How a successful commit was answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    AtOnce,
+    /// The request may have been sent more than once, and a copy may still be on its way.
+    Late,
+}
+
+pub(crate) async fn look(log: &impl TransactionalLog, slot: Slot) -> Result<Option<Vec<u8>>, Problem> {
+    newest_document(log, slot, log.stable_range(slot).await?).await
+}
+
+pub(crate) async fn open(log: &impl TransactionalLog, slot: Slot) -> Result<Opened, Problem> {
+    let mut producer = log.initialise(slot).await?;
+    producer.begin()?;
+    // The fenced producer's last commit may not be stable yet. The probe lands after it, so reading up to the probe sees it.
+    let probe = producer.append(PROBE_KEY, Vec::new()).await?;
+    let oldest = log.stable_range(slot).await?.start;
+    Ok(Opened { document: newest_document(log, slot, oldest..probe).await?, writer: Box::new(Writer(producer)) })
+}
+
+async fn newest_document(
+    log: &impl TransactionalLog,
+    slot: Slot,
+    mut unread: Range<i64>,
+) -> Result<Option<Vec<u8>>, Problem> {
+    let mut window = FIRST_WINDOW;
+    while !unread.is_empty() {
+        let from = unread.end.saturating_sub(window).max(unread.start);
+        if let Some(document) = log.last_value(slot, DOCUMENT_KEY, from..unread.end).await? {
+            return Ok(Some(document));
+        }
+        unread.end = from;
+        window = window.saturating_mul(8);
+    }
+    Ok(None)
+}
+
+struct Writer<Producer>(Producer);
+
+#[async_trait]
+impl<Producer: LogProducer> SinkWriter for Writer<Producer> {
+    fn has_room(&mut self) -> Result<bool, WriteError> {
+        self.0.has_room()
+    }
+
+    fn write(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError> {
+        self.0.send(lane, records)
+    }
+
+    async fn commit(&mut self, document: Vec<u8>) -> CommitOutcome {
+        // The document goes last. If a stray EndTxn ends this transaction early, output can be repeated but not lost.
+        if let Err(error) = self.0.flush().await {
+            let (problem, refusal) = error.into_failure();
+            return CommitOutcome::NotCommitted(problem, refusal);
+        }
+        if let Err(problem) = self.0.append(DOCUMENT_KEY, document).await {
+            return CommitOutcome::NotCommitted(problem, None);
+        }
+        match self.0.commit().await {
+            Err(problem) => CommitOutcome::Unknown(problem),
+            Ok(Answer::Late) => CommitOutcome::CommittedButClosed(Problem::new(
+                ProblemReason::Retrying,
+                "the commit was answered late; the shard reopens, so that a repeat of the request cannot end the next transaction",
+            )),
+            Ok(Answer::AtOnce) => {
+                self.0.begin().map_or_else(CommitOutcome::CommittedButClosed, |()| CommitOutcome::Committed)
+            }
+        }
+    }
+}

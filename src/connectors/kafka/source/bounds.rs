@@ -1,0 +1,186 @@
+//! Resolves `startFrom` and `stopAt` to offsets, once, for the origin to keep.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use rdkafka::Offset;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::super::cluster::{Cluster, End, Offsets, partitions_of};
+use super::Plan;
+use crate::api::{LogEnd, Position};
+use crate::model::{Partition, Problem, ProblemReason};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Bounds {
+    pub(super) topics: BTreeMap<String, TopicBounds>,
+    /// Topics that could not be resolved by the first run. None of their partitions is read until they are.
+    pub(super) pending: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct TopicBounds {
+    pub(super) topic_id: String,
+    pub(super) partitions: BTreeMap<i32, PartitionBounds>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct PartitionBounds {
+    /// `None` is the partition's beginning, wherever that is by then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) start: Option<i64>,
+    /// What was asked for, if `start` had to be clamped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) requested: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) stop: Option<i64>,
+}
+
+impl Bounds {
+    /// `None` before the first run.
+    pub(super) fn parse(stored: &Value) -> Result<Option<Self>, Problem> {
+        Option::deserialize(stored)
+            .map_err(|error| Problem::new(ProblemReason::Retrying, format!("the origin's bounds are damaged: {error}")))
+    }
+
+    pub(super) fn of(&self, partition: &Partition) -> Option<(&str, PartitionBounds)> {
+        let topic = self.topics.get(&*partition.topic)?;
+        Some((&topic.topic_id, *topic.partitions.get(&partition.index)?))
+    }
+
+    /// The topics that have yet to be resolved. A bounded pipeline needs a stop for each one that it lists.
+    pub(super) fn unresolved<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = &'a String> {
+        let listed =
+            plan.selection.listed().iter().filter(|topic| plan.stop_at.is_some() && !self.topics.contains_key(*topic));
+        self.pending.iter().filter(|topic| plan.selection.includes(topic)).chain(listed)
+    }
+}
+
+pub(super) fn resolve(cluster: &Cluster, plan: &Plan, stored: Option<Bounds>) -> Result<Bounds, Problem> {
+    let is_first_run = stored.is_none();
+    let mut bounds = stored.unwrap_or_default();
+    let start_from = plan.start_from.as_ref().filter(|start| start.position != Some(LogEnd::Earliest));
+    if is_first_run && (start_from.is_some() || plan.stop_at.is_some()) {
+        bounds.pending = plan.topics(cluster)?.into_iter().collect();
+        if bounds.pending.is_empty() && plan.stop_at.is_some() {
+            return Err(plan.no_match(cluster));
+        }
+    }
+    let mut ready = BTreeMap::new();
+    let due: Vec<String> = bounds.unresolved(plan).cloned().collect();
+    for (topic, description) in cluster.describe(due.iter().map(String::as_str))? {
+        match description {
+            Ok(description) if description.led.iter().all(|led| *led) => drop(ready.insert(topic, description)),
+            // All that a topic made after the first run will ever hold is later than `Latest` was.
+            Err(problem)
+                if problem.reason == ProblemReason::TopicMissing
+                    && plan.stop_at.is_none()
+                    && start_from.is_none_or(|start| start.position.is_some()) =>
+            {
+                bounds.pending.remove(&topic);
+            }
+            _ => {}
+        }
+    }
+    let partitions: Vec<Partition> =
+        ready.iter().flat_map(|(topic, description)| partitions_of(topic, description.led.len())).collect();
+    if partitions.is_empty() {
+        return Ok(bounds);
+    }
+
+    let written = Cluster::new(&cluster.settings, &plan.group, End::HighWatermark)?;
+    let available = written.ranges(&partitions)?;
+    // `startFrom` is for the topics of the first run. One that an edit added starts at its beginning.
+    let starting: Vec<Partition> =
+        partitions.iter().filter(|partition| bounds.pending.contains(&*partition.topic)).cloned().collect();
+    let locate = |field: &str, cluster: &Cluster, position: Option<&Position>, partitions: &[Partition]| {
+        let found = position.map(|position| locate(cluster, position, partitions, is_first_run)).transpose();
+        found.map(Option::unwrap_or_default).map_err(|problem| problem.at(field))
+    };
+    let starts = locate("startFrom", cluster, start_from, &starting)?;
+    let stops = locate("stopAt", &written, plan.stop_at.as_ref(), &partitions)?;
+
+    for (topic, description) in ready {
+        let entry = |partition: Partition| {
+            let requested = starts.get(&partition).copied();
+            let start = requested
+                .map(|offset| available.get(&partition).map_or(offset, |range| offset.clamp(range.start, range.end)));
+            let entry = PartitionBounds {
+                start,
+                requested: requested.filter(|_| requested != start),
+                stop: stops.get(&partition).copied(),
+            };
+            (entry != PartitionBounds::default()).then_some((partition.index, entry))
+        };
+        let partitions = partitions_of(&topic, description.led.len()).filter_map(entry).collect();
+        bounds.pending.remove(&topic);
+        bounds.topics.insert(topic, TopicBounds { topic_id: description.id, partitions });
+    }
+    Ok(bounds)
+}
+
+/// The offsets that `position` means, in those of `partitions` that it says anything about.
+fn locate(
+    cluster: &Cluster,
+    position: &Position,
+    partitions: &[Partition],
+    is_first_run: bool,
+) -> Result<Offsets, Problem> {
+    if let Some(time) = position.timestamp {
+        if time > Timestamp::now() {
+            return Err(Problem::new(
+                ProblemReason::Retrying,
+                format!("{time} is in the future; the pipeline starts then"),
+            ));
+        }
+        // The ends are taken first: a record that arrives in between is then found by its time, not passed over.
+        let mut offsets = cluster.offsets(partitions, Offset::End)?;
+        offsets.extend(cluster.offsets(partitions, Offset::Offset(time.as_millisecond().max(0)))?);
+        return Ok(offsets);
+    }
+    if let Some(group) = &position.consumer_group {
+        let offsets = Cluster::new(&cluster.settings, group, End::LastStable)?.committed(partitions)?;
+        if offsets.is_empty() && is_first_run {
+            return Err(cluster.problem(
+                ProblemReason::InvalidSpec,
+                format!("consumer group {group} has no offsets in the source's topics"),
+            ));
+        }
+        return Ok(offsets);
+    }
+    if let Some(entries) = &position.offsets {
+        let known: BTreeSet<&Partition> = partitions.iter().collect();
+        let mut offsets = Offsets::new();
+        for entry in entries {
+            let partition = Partition::new(entry.topic.as_str(), entry.partition);
+            if known.contains(&partition) {
+                offsets.insert(partition, entry.offset);
+            } else if known.contains(&Partition::new(entry.topic.as_str(), 0)) {
+                return Err(cluster.problem(
+                    ProblemReason::InvalidSpec,
+                    format!("topic {} has no partition {}", entry.topic, entry.partition),
+                ));
+            }
+        }
+        return Ok(offsets);
+    }
+    cluster
+        .offsets(partitions, if position.position == Some(LogEnd::Earliest) { Offset::Beginning } else { Offset::End })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Origin, Stored};
+
+    #[test]
+    fn version_1_bounds_open_whole() {
+        let origin = Origin::decode(include_bytes!("../../../../e2e/fixtures/origin-v1.json")).unwrap();
+        let bounds = Bounds::parse(&origin.bounds).unwrap().unwrap();
+        let expected = PartitionBounds { start: Some(1200), requested: Some(5), stop: Some(9000) };
+        assert_eq!(bounds.of(&Partition::new("orders", 3)).unwrap().1, expected);
+        assert_eq!(serde_json::to_value(bounds).unwrap(), origin.bounds);
+    }
+}

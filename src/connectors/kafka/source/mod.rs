@@ -1,0 +1,184 @@
+//! Kafka topics as a source.
+
+mod bounds;
+mod group;
+mod lane;
+mod position;
+mod reader;
+mod shard;
+mod survey;
+mod turns;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, FutureExt};
+use serde_json::{Value, json};
+
+use self::bounds::Bounds;
+use self::group::GroupMirror;
+pub use self::lane::{KafkaBatch, KafkaLane};
+use self::position::StoredPosition;
+use self::reader::Reader;
+use super::blocking;
+use super::client::Settings;
+use super::cluster::Cluster;
+use crate::api::{KafkaSourceSpec, Position, Secrets, TopicSelection};
+use crate::model::{Partition, Positions, Problem, ProblemReason, ShardId, Watermarks};
+use crate::ports::{Framing, Lifecycle, Source, SourceContext, SourceEvent, SourceStatus};
+
+/// Reads committed records from Kafka topics, with a lane for each partition. It joins no consumer group.
+pub struct KafkaSource {
+    settings: Settings,
+    plan: Arc<Plan>,
+    reader: Lifecycle<Reader>,
+}
+
+/// What to read.
+struct Plan {
+    selection: TopicSelection,
+    start_from: Option<Position>,
+    stop_at: Option<Position>,
+    group: String,
+}
+
+impl Plan {
+    fn topics(&self, cluster: &Cluster) -> Result<Vec<String>, Problem> {
+        Ok(match &self.selection {
+            TopicSelection::Listed(topics) => topics.clone(),
+            pattern => cluster.topic_names()?.into_iter().filter(|topic| pattern.includes(topic)).collect(),
+        })
+    }
+
+    fn no_match(&self, cluster: &Cluster) -> Problem {
+        cluster.problem(
+            ProblemReason::TopicMissing,
+            "no topic matches topicPattern, which must match a whole name".to_owned(),
+        )
+    }
+}
+
+impl KafkaSource {
+    /// The source that `spec` describes, for the pipeline with that `id`. It connects when it is opened.
+    pub fn from_spec(spec: &KafkaSourceSpec, id: &str, secrets: &dyn Secrets) -> Result<Self, Problem> {
+        let plan = Plan {
+            selection: spec
+                .selection()
+                .map_err(|error| Problem::new(ProblemReason::InvalidSpec, format!("topicPattern: {error}")))?,
+            start_from: spec.start_from.clone(),
+            stop_at: spec.stop_at.clone(),
+            group: spec.consumer_group(id),
+        };
+        Ok(Self {
+            settings: Settings::new("source", spec.connection(), secrets)?,
+            plan: Arc::new(plan),
+            reader: Lifecycle::New,
+        })
+    }
+}
+
+impl Source for KafkaSource {
+    type Lane = KafkaLane;
+
+    fn component_type(&self) -> &'static str {
+        "kafka"
+    }
+
+    fn framing(&self) -> Framing {
+        Framing::PerRecord
+    }
+
+    fn open(&mut self, context: SourceContext) -> Result<(), Problem> {
+        self.reader.open(|| Reader::open(&self.settings, &self.plan, context))
+    }
+
+    fn poll_events(&mut self) -> Result<Vec<SourceEvent<KafkaLane>>, Problem> {
+        Ok(self.reader.active()?.poll_events())
+    }
+
+    fn status(&self) -> SourceStatus {
+        self.reader.get().map(Reader::status).unwrap_or_default()
+    }
+
+    fn resolve_bounds(&mut self, stored: Value) -> BoxFuture<'static, Result<Value, Problem>> {
+        let (cluster, plan) = (self.reader.active().map(|reader| Arc::clone(&reader.cluster)), Arc::clone(&self.plan));
+        blocking(move || Ok(json!(bounds::resolve(cluster?.as_ref(), &plan, Bounds::parse(&stored)?)?))).boxed()
+    }
+
+    fn adopt_bounds(&mut self, bounds: &Value) -> Result<(), Problem> {
+        let reader = self.reader.active()?;
+        let bounds = Bounds::parse(bounds)?;
+        if reader.bounds != bounds {
+            reader.bounds = bounds;
+            reader.is_stale = true;
+        }
+        Ok(())
+    }
+
+    fn seek(&mut self, shard: ShardId, positions: &Positions) -> Result<(), Problem> {
+        self.reader.active().map(|reader| reader.seek(shard, positions))
+    }
+
+    fn checkpoint(&mut self, _shard: ShardId, cut: &Watermarks) -> Result<Option<Positions>, Problem> {
+        let reader = self.reader.active()?;
+        let mut positions = Positions::new();
+        for (partition, offset) in cut {
+            let lane = reader.lane(partition)?;
+            let progress = lane.fetcher.progress();
+            let leader_epoch = progress.leader_epoch.filter(|_| progress.next == *offset);
+            positions.insert(
+                partition.to_string(),
+                json!(StoredPosition { offset: *offset, topic_id: lane.topic_id.clone(), leader_epoch }),
+            );
+        }
+        Ok((!positions.is_empty()).then_some(positions))
+    }
+
+    /// librdkafka reads on into a recreated topic without an error, so the topics' ids are checked after each cut.
+    fn confirm(&mut self, _shard: ShardId, cut: &Watermarks) -> BoxFuture<'static, Result<(), Problem>> {
+        let question = self.reader.active().and_then(|reader| {
+            let ids =
+                cut.keys().map(|partition| Ok((partition.topic.to_string(), reader.lane(partition)?.topic_id.clone())));
+            Ok((ids.collect::<Result<BTreeMap<String, String>, Problem>>()?, Arc::clone(&reader.cluster)))
+        });
+        blocking(move || {
+            let (ids, cluster) = question?;
+            let described = cluster.describe(ids.keys().map(String::as_str))?;
+            let recreated =
+                described.iter().find(|(topic, now)| now.as_ref().is_ok_and(|now| ids.get(*topic) != Some(&now.id)));
+            recreated.map_or(Ok(()), |(topic, _)| {
+                Err(cluster.problem(ProblemReason::Retrying, format!("topic {topic} was recreated while it was read")))
+            })
+        })
+        .boxed()
+    }
+
+    fn pause(&mut self, lane: &Partition) -> Result<(), Problem> {
+        self.reader.active()?.lane(lane).map(|lane| lane.paused = true)
+    }
+
+    fn resume(&mut self, lane: &Partition) -> Result<(), Problem> {
+        self.reader.active()?.lane(lane).map(|lane| lane.paused = false)
+    }
+
+    fn commit(&mut self, _shard: ShardId, watermarks: &Watermarks) -> Result<(), Problem> {
+        let reader = self.reader.active()?;
+        for (partition, offset) in watermarks {
+            reader.lane(partition)?.acknowledged = *offset;
+        }
+        reader.mirror.iter().for_each(|mirror| mirror.commit(watermarks));
+        Ok(())
+    }
+
+    fn flush_commits(&mut self) -> Result<(), Problem> {
+        self.reader.active()?.mirror.as_mut().map_or(Ok(()), GroupMirror::flush)
+    }
+
+    fn revoke(&mut self, shard: ShardId) -> Result<(), Problem> {
+        self.reader.active().map(|reader| reader.revoke(shard))
+    }
+
+    fn close(&mut self) -> Result<(), Problem> {
+        self.reader.close()
+    }
+}

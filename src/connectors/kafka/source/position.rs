@@ -1,0 +1,93 @@
+//! A partition's entry in a checkpoint.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use crate::model::{Partition, Positions};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct StoredPosition {
+    /// The next offset to read.
+    pub(super) offset: i64,
+    pub(super) topic_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) leader_epoch: Option<i32>,
+}
+
+/// A shard's restored positions.
+#[derive(Debug, Default)]
+pub(super) struct Restored {
+    entries: BTreeMap<Partition, Option<StoredPosition>>,
+    /// An entry whose key names no partition. It may have been that of any partition that now has none.
+    stray_key: Option<String>,
+}
+
+impl Restored {
+    pub(super) fn parse(positions: &Positions) -> Self {
+        let mut restored = Self::default();
+        for (key, value) in positions {
+            let position = StoredPosition::deserialize(value).ok().filter(|position| position.offset >= 0);
+            let partition = Partition::parse(key);
+            if position.is_none() || partition.is_none() {
+                warn!("skipping the malformed checkpoint entry {key:?}: {value}");
+            }
+            match partition {
+                Some(partition) => drop(restored.entries.insert(partition, position)),
+                None => restored.stray_key = Some(key.clone()),
+            }
+        }
+        restored
+    }
+
+    /// `Ok(None)` if the partition has never been read. The error is the key of the entry that leaves that in doubt.
+    pub(super) fn get(&self, partition: &Partition) -> Result<Option<&StoredPosition>, String> {
+        match (self.entries.get(partition), &self.stray_key) {
+            (Some(Some(position)), _) => Ok(Some(position)),
+            (Some(None), _) => Err(partition.to_string()),
+            (None, Some(key)) => Err(key.clone()),
+            (None, None) => Ok(None),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Checkpoint, Stored};
+
+    fn restored(positions: serde_json::Value) -> Restored {
+        Restored::parse(&serde_json::from_value(positions).unwrap())
+    }
+
+    #[test]
+    fn version_1_positions_open_whole() {
+        let checkpoint = Checkpoint::decode(include_bytes!("../../../../e2e/fixtures/checkpoint-v1.json")).unwrap();
+        let restored = Restored::parse(&checkpoint.positions);
+        let expected =
+            StoredPosition { offset: 4800, topic_id: "q1Xz0m5dQ7a9bS2cV4eT6w".into(), leader_epoch: Some(2) };
+        assert_eq!(restored.get(&Partition::new("orders", 3)), Ok(Some(&expected)));
+        assert_eq!(restored.get(&Partition::new("eu-refunds", 0)).unwrap().unwrap().offset, 17);
+    }
+
+    #[test]
+    fn a_malformed_value_holds_its_own_partition_only() {
+        let restored =
+            restored(json!({"a-0": {"offset": 7, "topicId": "x"}, "a-1": {"offset": -2, "topicId": "x"}, "a-2": "?"}));
+        assert_eq!(restored.get(&Partition::new("a", 0)).unwrap().unwrap().offset, 7);
+        assert_eq!(restored.get(&Partition::new("a", 1)), Err("a-1".into()));
+        assert_eq!(restored.get(&Partition::new("a", 2)), Err("a-2".into()));
+        assert_eq!(restored.get(&Partition::new("a", 3)), Ok(None));
+    }
+
+    #[test]
+    fn a_malformed_key_holds_every_partition_that_has_no_position() {
+        let restored = restored(json!({"a-0": {"offset": 7, "topicId": "x"}, "a_1": {"offset": 9, "topicId": "x"}}));
+        assert_eq!(restored.get(&Partition::new("a", 0)).unwrap().unwrap().offset, 7);
+        assert_eq!(restored.get(&Partition::new("a", 1)), Err("a_1".into()));
+    }
+}

@@ -1,0 +1,230 @@
+//! The open Kafka source: its clients, its started shards, and whose turn it is to fetch.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use prometheus_client::metrics::gauge::Gauge;
+
+use super::super::client::Settings;
+use super::super::cluster::{Cluster, End};
+use super::super::fetcher::FetcherRegistry;
+use super::Plan;
+use super::bounds::Bounds;
+use super::group::GroupMirror;
+use super::position::Restored;
+use super::shard::{Events, LaneControl, ShardReader};
+use super::survey::{Survey, Surveyor};
+use super::turns::{self, Contender};
+use crate::model::{Partition, Positions, Problem, ProblemReason, ShardId, shard_of_partition};
+use crate::ports::{SourceContext, SourceEvent, SourceStatus};
+
+/// What one fetching lane is charged: its queue, and one more fetch that has been decompressed.
+const LANE_BYTES: usize = 4 << 20;
+const MOST_PROBLEMS: usize = 8;
+
+pub(super) struct Reader {
+    plan: Arc<Plan>,
+    shard_count: u16,
+    slots: usize,
+    pub(super) shards: BTreeMap<ShardId, ShardReader>,
+    pub(super) bounds: Option<Bounds>,
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) mirror: Option<GroupMirror>,
+    surveyor: Surveyor,
+    survey: Arc<Survey>,
+    /// Each shard's partitions, as of `survey` and `bounds`.
+    work: BTreeMap<ShardId, Vec<Partition>>,
+    pub(super) is_stale: bool,
+    failure: Option<Problem>,
+    registry: Arc<FetcherRegistry>,
+    fetching: Option<Gauge>,
+}
+
+impl Reader {
+    pub(super) fn open(settings: &Settings, plan: &Arc<Plan>, context: SourceContext) -> Result<Self, Problem> {
+        let largest_response = (context.record_bytes + (1 << 20)).max(100_000_000).to_string();
+        let defaults = [("fetch.wait.max.ms", "50"), ("fetch.queue.backoff.ms", "10")];
+        let budget = [
+            ("queued.max.messages.kbytes", "1024"),
+            ("queued.min.messages", "4096"),
+            ("max.partition.fetch.bytes", "524288"),
+            ("fetch.max.bytes", "8388608"),
+            ("receive.message.max.bytes", largest_response.as_str()),
+        ];
+        let no_thread =
+            |error: std::io::Error| Problem::new(ProblemReason::Retrying, format!("cannot start a thread: {error}"));
+        let cluster = Arc::new(Cluster::new(settings, &plan.group, End::LastStable)?);
+        // A sink that keeps no progress must not move the offsets that lag tools show.
+        let mirror = match context.destination.volatile {
+            true => None,
+            false => Some(
+                GroupMirror::start(settings.consumer(&plan.group, &[], &[])?, plan.group.clone()).map_err(no_thread)?,
+            ),
+        };
+        Ok(Self {
+            registry: FetcherRegistry::new(settings.consumer(&plan.group, &defaults, &budget)?),
+            surveyor: Surveyor::start(
+                Arc::clone(&cluster),
+                Arc::clone(plan),
+                context.shards,
+                context.destination.kafka,
+            )
+            .map_err(no_thread)?,
+            fetching: context.metrics.map(|metrics| {
+                metrics.gauge("fetching_lanes", "Partitions being fetched, which the memory budget bounds")
+            }),
+            plan: Arc::clone(plan),
+            shard_count: context.shards,
+            slots: (context.buffer_bytes / LANE_BYTES).max(1),
+            shards: BTreeMap::new(),
+            bounds: None,
+            cluster,
+            mirror,
+            survey: Arc::default(),
+            work: BTreeMap::new(),
+            is_stale: true,
+            failure: None,
+        })
+    }
+
+    pub(super) fn seek(&mut self, shard: ShardId, positions: &Positions) {
+        self.shards.remove(&shard);
+        let request = self.surveyor.request(self.shards.keys().copied().chain([shard]).collect());
+        self.shards.insert(shard, ShardReader::new(shard, Restored::parse(positions), request));
+    }
+
+    pub(super) fn revoke(&mut self, shard: ShardId) {
+        self.shards.remove(&shard);
+        self.surveyor.request(self.shards.keys().copied().collect());
+    }
+
+    pub(super) fn lane(&mut self, partition: &Partition) -> Result<&mut LaneControl, Problem> {
+        let shard = self.shards.get_mut(&shard_of_partition(partition, self.shard_count));
+        shard
+            .and_then(|shard| shard.lanes.get_mut(partition))
+            .ok_or_else(|| Problem::new(ProblemReason::Retrying, format!("{partition} has no lane")))
+    }
+
+    pub(super) fn poll_events(&mut self) -> Events {
+        let mut events = Events::new();
+        let latest = self.surveyor.latest();
+        if !Arc::ptr_eq(&latest, &self.survey) || std::mem::take(&mut self.is_stale) {
+            self.survey = latest;
+            self.registry.serve_events();
+            self.work = self.divide_work();
+            self.failure = self.follow_survey(&mut events).err();
+        }
+        if let Err(problem) = self.take_turns() {
+            self.failure = Some(problem);
+        }
+        events
+    }
+
+    fn divide_work(&self) -> BTreeMap<ShardId, Vec<Partition>> {
+        let partitions: Vec<Partition> = match &self.bounds {
+            Some(bounds) if self.plan.stop_at.is_some() => {
+                let topics = bounds.topics.iter().filter(|(topic, _)| self.plan.selection.includes(topic));
+                let stopping = |(topic, limits): (&String, &super::bounds::TopicBounds)| -> Vec<Partition> {
+                    limits
+                        .partitions
+                        .iter()
+                        .filter(|(_, limits)| limits.stop.is_some())
+                        .map(|(index, _)| Partition::new(topic.as_str(), *index))
+                        .collect()
+                };
+                topics.flat_map(stopping).collect()
+            }
+            Some(bounds) => {
+                self.survey.partitions().filter(|partition| !bounds.pending.contains(&*partition.topic)).collect()
+            }
+            None => self.survey.partitions().collect(),
+        };
+        let mut work: BTreeMap<ShardId, Vec<Partition>> = BTreeMap::new();
+        for partition in partitions {
+            work.entry(shard_of_partition(&partition, self.shard_count)).or_default().push(partition);
+        }
+        work
+    }
+
+    fn follow_survey(&mut self, events: &mut Events) -> Result<(), Problem> {
+        let Some(bounds) = &self.bounds else { return Ok(()) };
+        let is_complete = self.is_complete();
+        let started: BTreeSet<ShardId> = self.shards.keys().copied().collect();
+        for (shard, reader) in self.shards.iter_mut().filter(|(_, reader)| self.survey.answers >= reader.needs_survey) {
+            let mut all_decided = true;
+            for partition in self.work.get(shard).into_iter().flatten() {
+                all_decided &= reader.start(partition, &self.survey, bounds, &self.registry, events)?;
+            }
+            reader.inspect(&self.survey, || self.surveyor.request(started.clone()), events);
+            if is_complete && all_decided && !std::mem::replace(&mut reader.drained, true) {
+                events.push(SourceEvent::Drained(*shard));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_complete(&self) -> bool {
+        self.plan.stop_at.is_some()
+            && self.bounds.as_ref().is_some_and(|bounds| bounds.unresolved(&self.plan).next().is_none())
+    }
+
+    fn take_turns(&mut self) -> Result<(), Problem> {
+        let survey = &self.survey;
+        let (mut able, unable): (Vec<&mut LaneControl>, Vec<_>) = self
+            .shards
+            .values_mut()
+            .flat_map(|shard| shard.lanes.values_mut())
+            .partition(|lane| lane.may_fetch(survey));
+        let contender = |lane: &&mut LaneControl| {
+            let progress = lane.fetcher.progress();
+            // A position past the end needs a fetch too, for the broker to say that it is out of range.
+            let has_backlog =
+                survey.ranges.get(&lane.fetcher.partition).is_some_and(|range| range.end != progress.next);
+            Contender { fetching: progress.fetching, has_backlog, elapsed: lane.turn_began.elapsed() }
+        };
+        let contenders: Vec<Contender> = able.iter().map(contender).collect();
+        let chosen = turns::choose(&contenders, self.slots);
+
+        unable.iter().filter(|lane| lane.fetcher.progress().fetching).for_each(|lane| lane.fetcher.pause());
+        for ((lane, was), fetches) in able.iter_mut().zip(&contenders).zip(&chosen) {
+            if was.fetching != *fetches {
+                lane.turn_began = Instant::now();
+                lane.is_settled = false;
+                lane.fetcher.pause();
+            }
+        }
+        for (lane, _) in able.iter_mut().zip(&chosen).filter(|(lane, fetches)| **fetches && !lane.is_settled) {
+            lane.is_settled = lane.fetcher.resume()?;
+        }
+        if let Some(gauge) = &self.fetching {
+            gauge.set(chosen.iter().map(|fetches| i64::from(*fetches)).sum());
+        }
+        Ok(())
+    }
+
+    pub(super) fn status(&self) -> SourceStatus {
+        let survey = &self.survey;
+        let lane_problems = self.shards.values().flat_map(|shard| shard.problems(survey));
+        SourceStatus {
+            identity: survey.cluster_id.clone().map(|id| [("clusterId".to_owned(), id)].into()),
+            problems: survey
+                .problems
+                .iter()
+                .chain(&self.failure)
+                .cloned()
+                .chain(lane_problems)
+                .take(MOST_PROBLEMS)
+                .collect(),
+            idle_shards: ShardId::all(self.shard_count).filter(|shard| !self.work.contains_key(shard)).collect(),
+            complete: self.is_complete() && !self.is_stale,
+            bounds_due: self
+                .bounds
+                .iter()
+                .flat_map(|bounds| bounds.unresolved(&self.plan))
+                .any(|topic| survey.topics.contains_key(topic)),
+            topics: Arc::clone(&survey.shapes),
+            shards: self.shards.iter().map(|(shard, reader)| (*shard, reader.status(survey))).collect(),
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! One started shard's partitions: giving them lanes, and holding those that cannot safely be read.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::super::fetcher::{Fault, Fetcher, FetcherRegistry, Start, now_millis};
+use super::bounds::Bounds;
+use super::lane::KafkaLane;
+use super::position::{Restored, StoredPosition};
+use super::survey::Survey;
+use crate::model::{Incident, IncidentReason, Lag, Notice, Partition, Problem, ShardId};
+use crate::ports::{ShardStatus, SourceEvent};
+
+const FAULT_RETRY: Duration = Duration::from_secs(2);
+
+pub(super) type Events = Vec<SourceEvent<KafkaLane>>;
+
+pub(super) struct ShardReader {
+    shard: ShardId,
+    /// Only a survey that answers this request is newer than the restored positions.
+    pub(super) needs_survey: u64,
+    restored: Restored,
+    pub(super) lanes: BTreeMap<Partition, LaneControl>,
+    held: BTreeMap<Partition, Incident>,
+    pub(super) drained: bool,
+}
+
+/// The control side's view of a lane. It outlasts the lane, whose last cut may still have to be checkpointed.
+pub(super) struct LaneControl {
+    pub(super) fetcher: Arc<Fetcher>,
+    pub(super) topic_id: String,
+    pub(super) paused: bool,
+    pub(super) acknowledged: i64,
+    pub(super) turn_began: Instant,
+    pub(super) is_settled: bool,
+    caught_up_millis: i64,
+    /// The survey that will say what the partition has, now that it lacks the next offset.
+    awaited_survey: Option<u64>,
+}
+
+impl LaneControl {
+    /// Offsets between the read position and the end.
+    pub(super) fn backlog(&self, survey: &Survey) -> u64 {
+        let progress = self.fetcher.progress();
+        let next = if progress.stopped { self.acknowledged } else { progress.next };
+        survey
+            .ranges
+            .get(&self.fetcher.partition)
+            .map_or(0, |range| u64::try_from(range.end.min(self.fetcher.stop) - next).unwrap_or(0))
+    }
+
+    pub(super) fn may_fetch(&self, survey: &Survey) -> bool {
+        let progress = self.fetcher.progress();
+        let is_sound = match &progress.fault {
+            None => true,
+            Some((Fault::Failed(_), at)) => at.elapsed() >= FAULT_RETRY,
+            Some((Fault::OutOfRange(_), _)) => false,
+        };
+        is_sound
+            && !self.paused
+            && !progress.stopped
+            && progress.next < self.fetcher.stop
+            && survey.topics.contains_key(&*self.fetcher.partition.topic)
+    }
+}
+
+impl ShardReader {
+    pub(super) fn new(shard: ShardId, restored: Restored, needs_survey: u64) -> Self {
+        Self { shard, needs_survey, restored, lanes: BTreeMap::new(), held: BTreeMap::new(), drained: false }
+    }
+
+    /// Gives `partition` a lane or holds it. Returns false if neither can be decided yet.
+    pub(super) fn start(
+        &mut self,
+        partition: &Partition,
+        survey: &Survey,
+        bounds: &Bounds,
+        registry: &Arc<FetcherRegistry>,
+        events: &mut Events,
+    ) -> Result<bool, Problem> {
+        if self.lanes.contains_key(partition) || self.held.contains_key(partition) {
+            return Ok(true);
+        }
+        let (resolved_in, limits) = bounds.of(partition).unzip();
+        let limits = limits.unwrap_or_default();
+        let position = match self.restored.get(partition) {
+            Ok(position) => position.cloned(),
+            Err(key) => {
+                let message = format!(
+                    "{partition} is held: the checkpoint's entry {key:?} is malformed, so its position is unknown"
+                );
+                self.hold(partition, IncidentReason::CheckpointUnreadable, &key, message);
+                return Ok(true);
+            }
+        };
+        if position.as_ref().zip(limits.stop).is_some_and(|(position, stop)| position.offset >= stop) {
+            return Ok(true);
+        }
+        let Some(topic) = survey.topics.get(&*partition.topic) else { return Ok(false) };
+        if let Some(known_id) =
+            position.as_ref().map(|position| position.topic_id.as_str()).or(resolved_in).filter(|id| *id != topic.id)
+        {
+            self.hold_as_recreated(partition, known_id, &topic.id);
+            return Ok(true);
+        }
+        let Some(available) = survey.ranges.get(partition) else { return Ok(false) };
+        let start = match (&position, limits.start) {
+            (Some(StoredPosition { offset, leader_epoch, .. }), _) => {
+                Start::Restored { offset: *offset, leader_epoch: *leader_epoch }
+            }
+            // The origin's start was clamped to the high watermark, which may lie past the last stable offset.
+            (None, Some(offset)) => Start::Requested { offset, available: available.start..available.end.max(offset) },
+            (None, None) => Start::Requested { offset: available.start, available: available.clone() },
+        };
+        let (fetcher, real) = registry.spawn(partition, start, limits.stop)?;
+        if let Some(requested) =
+            limits.requested.or(limits.start).filter(|requested| position.is_none() && *requested != real)
+        {
+            let which = if real > requested { "oldest" } else { "newest" };
+            let message = format!(
+                "{partition} has no offset {requested}, which startFrom asks for: it starts at {real}, its {which}"
+            );
+            events.push(SourceEvent::Notice(Notice::new("StartClamped", message)));
+        }
+        let fetcher = Arc::new(fetcher);
+        events.push(SourceEvent::LaneAdded(KafkaLane::new(self.shard, Arc::clone(&fetcher), position.is_none())));
+        let control = LaneControl {
+            fetcher,
+            topic_id: topic.id.clone(),
+            paused: false,
+            acknowledged: real,
+            turn_began: Instant::now(),
+            is_settled: false,
+            caught_up_millis: 0,
+            awaited_survey: None,
+        };
+        self.lanes.insert(partition.clone(), control);
+        Ok(true)
+    }
+
+    /// Revokes and holds the lanes whose topic was recreated, or whose next records are gone.
+    pub(super) fn inspect(&mut self, survey: &Survey, mut request_survey: impl FnMut() -> u64, events: &mut Events) {
+        let running: Vec<Partition> =
+            self.lanes.keys().filter(|partition| !self.held.contains_key(partition)).cloned().collect();
+        for partition in running {
+            let (Some(lane), Some(topic)) = (self.lanes.get_mut(&partition), survey.topics.get(&*partition.topic))
+            else {
+                continue;
+            };
+            if lane.backlog(survey) == 0 {
+                lane.caught_up_millis = now_millis();
+            }
+            let progress = lane.fetcher.progress();
+            if progress.next >= lane.fetcher.stop || progress.stopped {
+                continue;
+            }
+            if lane.topic_id != topic.id {
+                let known_id = lane.topic_id.clone();
+                self.hold_as_recreated(&partition, &known_id, &topic.id);
+            } else if let Some((Fault::OutOfRange(detail), _)) = &progress.fault
+                && survey.answers >= *lane.awaited_survey.get_or_insert_with(&mut request_survey)
+                && let Some(available) = survey.ranges.get(&partition)
+            {
+                let next = progress.next;
+                let message = if next < available.start {
+                    format!(
+                        "{partition} offsets {next}..{} were deleted before they were read; it now starts at {}",
+                        available.start - 1,
+                        available.start
+                    )
+                } else {
+                    format!(
+                        "{partition} was truncated: it was read up to offset {next}, which the log no longer matches, and now ends at {} ({detail})",
+                        available.end
+                    )
+                };
+                self.hold(&partition, IncidentReason::DataLost, &next.to_string(), message);
+            } else {
+                continue;
+            }
+            self.lanes[&partition].fetcher.stop();
+            events.push(SourceEvent::LaneRevoked(self.shard, partition));
+        }
+    }
+
+    fn hold_as_recreated(&mut self, partition: &Partition, known_id: &str, id: &str) {
+        let message = format!(
+            "{partition} is held: the topic was deleted and created again (its id was {known_id}, and is {id}), so its position means nothing"
+        );
+        self.hold(partition, IncidentReason::SourceChanged, id, message);
+    }
+
+    fn hold(&mut self, partition: &Partition, reason: IncidentReason, occasion: &str, message: String) {
+        self.held
+            .insert(partition.clone(), Incident::new(self.shard, reason, format!("{partition}/{occasion}"), message));
+    }
+
+    pub(super) fn problems<'a>(&'a self, survey: &'a Survey) -> impl Iterator<Item = Problem> + 'a {
+        let live = self
+            .lanes
+            .values()
+            .filter(|lane| survey.topics.contains_key(&*lane.fetcher.partition.topic))
+            .map(|lane| lane.fetcher.progress());
+        live.filter_map(|progress| match progress.fault {
+            Some((Fault::Failed(problem), _)) if !progress.stopped => Some(problem),
+            _ => None,
+        })
+    }
+
+    pub(super) fn status(&self, survey: &Survey) -> ShardStatus {
+        let lag = |lane: &LaneControl| {
+            let records = lane.backlog(survey);
+            // A quiet partition's last record may be old, but the lane has been behind only since it was last caught up.
+            let since = lane.fetcher.progress().read_until_millis.max(lane.caught_up_millis);
+            Lag {
+                records,
+                seconds: if records == 0 {
+                    0
+                } else {
+                    u64::try_from(now_millis().saturating_sub(since) / 1000).unwrap_or(0)
+                },
+            }
+        };
+        ShardStatus { lag: self.lanes.values().map(lag).sum(), incidents: self.held.values().cloned().collect() }
+    }
+}
+
+impl Drop for ShardReader {
+    fn drop(&mut self) {
+        self.lanes.values().for_each(|lane| lane.fetcher.stop());
+    }
+}

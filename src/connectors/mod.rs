@@ -1,0 +1,4 @@
+//! The sources and sinks that Penstock comes with.
+
+pub mod kafka;
+pub mod stdout;

@@ -1,0 +1,18 @@
+//! Exactly-once data pipelines, as a library and as a Kubernetes operator.
+//!
+//! To run a source of your own, implement [`ports::Source`], check it with [`conformance`], and give it and a sink from
+//! [`connectors`] to [`runtime::PipelineBuilder`]. `examples/custom_source.rs` does all three.
+
+pub mod api;
+#[doc(hidden)]
+pub mod cli;
+pub mod conformance;
+pub mod connectors;
+pub mod model;
+mod operator;
+pub mod ports;
+pub mod runtime;
+pub mod telemetry;
+#[cfg(test)]
+mod testing;
+mod worker;

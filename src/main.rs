@@ -1,0 +1,5 @@
+//! The `penstock` command.
+
+fn main() -> std::process::ExitCode {
+    penstock::cli::main()
+}

@@ -1,0 +1,194 @@
+//! What the operator and a worker say to each other: grants one way, reports the other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{CheckpointResult, GrantId, Incident, Notice, Problem, ShardId};
+
+/// The version in the paths of the worker's HTTP API. Adding an optional field does not raise it.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// The least that a shard's stored checkpoint may show. The default allows a shard that has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Floor {
+    /// An epoch known to be durable.
+    pub epoch: u64,
+    /// A checkpoint id known to be durable.
+    pub checkpoint_id: u64,
+}
+
+/// The right to open one shard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    /// The shard.
+    pub shard: ShardId,
+    /// Never used again.
+    pub id: GrantId,
+    /// What the sink must at least show.
+    pub floor: Floor,
+}
+
+impl Grant {
+    /// A new grant of `shard`.
+    pub fn fresh(shard: ShardId, floor: Floor) -> Self {
+        Self { shard, id: GrantId::fresh(), floor }
+    }
+}
+
+/// The operator's word to one worker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GrantUpdate {
+    /// The [`Report::revision`] that this answers. A worker that has moved on refuses it, so a late request does nothing.
+    pub basis: String,
+    /// Every grant that the worker is to hold. It releases the others.
+    pub grants: Vec<Grant>,
+    /// The worker may forget its journal up to this sequence number.
+    pub recorded: u64,
+}
+
+/// Where a granted shard stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ShardState {
+    /// It has nothing to read, and so no client.
+    Idle,
+    /// It is fencing the sink and reading its checkpoint.
+    Opening,
+    /// It moves records, or is caught up.
+    Running,
+    /// It failed, and will open again.
+    Retrying,
+    /// Another grant has claimed it.
+    Fenced,
+    /// An incident stopped it.
+    Stopped,
+    /// It has read and committed all of a bounded source.
+    Finished,
+}
+
+/// How far the read position is behind the end of the source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lag {
+    /// Offsets not yet read.
+    pub records: u64,
+    /// For how long the furthest lane has been behind.
+    pub seconds: u64,
+}
+
+impl std::iter::Sum for Lag {
+    fn sum<I: Iterator<Item = Self>>(lags: I) -> Self {
+        lags.fold(Self::default(), |sum, lag| Self {
+            records: sum.records.saturating_add(lag.records),
+            seconds: sum.seconds.max(lag.seconds),
+        })
+    }
+}
+
+/// A checkpoint result and when it came.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimedResult {
+    /// The shard that made the attempt.
+    pub shard: ShardId,
+    /// When the attempt ended.
+    pub time: Timestamp,
+    /// How it ended.
+    pub result: CheckpointResult,
+}
+
+/// One shard in a [`Report`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ShardReport {
+    /// The grant that it is held under.
+    pub grant: Grant,
+    /// Where it stands.
+    pub state: ShardState,
+    /// Whether it is making its last checkpoint before it is let go.
+    pub releasing: bool,
+    /// The newest checkpoint known to be durable.
+    pub durable: Floor,
+    /// Its latest attempt to checkpoint.
+    pub last_result: Option<TimedResult>,
+    /// How far behind it is.
+    pub lag: Lag,
+    /// What it is retrying.
+    pub problems: Vec<Problem>,
+    /// What has stopped it, or some of its partitions.
+    pub incidents: Vec<Incident>,
+    /// Whether incidents hold every lane that has anything left to read.
+    pub blocked: bool,
+}
+
+impl ShardReport {
+    /// A shard that has only just been granted.
+    pub fn granted(grant: Grant) -> Self {
+        Self {
+            durable: grant.floor,
+            grant,
+            state: ShardState::Opening,
+            releasing: false,
+            last_result: None,
+            lag: Lag::default(),
+            problems: Vec::new(),
+            incidents: Vec::new(),
+            blocked: false,
+        }
+    }
+}
+
+/// Something that may be over before the next report is read, and so is kept until the operator has recorded it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum JournalEntry {
+    /// A checkpoint failed, or had a continuation error.
+    Result(TimedResult),
+    /// An incident began.
+    Incident(Incident),
+    /// A notice was given.
+    Notice(Notice),
+}
+
+/// A [`JournalEntry`] and its number.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sequenced {
+    /// Rises within one process, from 1.
+    pub sequence: u64,
+    /// The entry.
+    pub entry: JournalEntry,
+}
+
+/// All that a process has to say about its part of a pipeline.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Report {
+    /// The pod's name.
+    pub pod: String,
+    /// Differs each time that the process starts.
+    pub boot: String,
+    /// Changes with each accepted [`GrantUpdate`].
+    pub revision: String,
+    /// Whether it has logged in to source and sink. Once true, it stays so.
+    pub ready: bool,
+    /// Whether it is releasing its shards in order to exit.
+    pub draining: bool,
+    /// What it is retrying, outside any one shard.
+    pub problems: Vec<Problem>,
+    /// The shards that have nothing to read, whoever holds them.
+    pub idle_shards: BTreeSet<ShardId>,
+    /// The shards that it holds.
+    pub shards: BTreeMap<ShardId, ShardReport>,
+    /// What the operator has not yet recorded.
+    pub journal: Vec<Sequenced>,
+}
+
+impl Report {
+    /// Every incident that holds now.
+    pub fn incidents(&self) -> impl Iterator<Item = &Incident> {
+        self.shards.values().flat_map(|shard| &shard.incidents)
+    }
+}

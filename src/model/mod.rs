@@ -1,0 +1,20 @@
+//! The values that every other module speaks in. Nothing here does I/O.
+
+mod grant;
+mod ids;
+mod record;
+mod result;
+mod stored;
+mod trouble;
+
+pub use grant::{
+    Floor, Grant, GrantUpdate, JournalEntry, Lag, PROTOCOL_VERSION, Report, Sequenced, ShardReport, ShardState,
+    TimedResult,
+};
+pub use ids::{GrantId, Partition, ShardId, shard_of_partition};
+pub use record::{Header, Record, TopicShape, Watermarks};
+pub use result::{CheckpointResult, FailureDisposition};
+pub use stored::{Checkpoint, Identity, Origin, Owner, Positions, Slot, Stored, UnreadableState};
+pub use trouble::{Incident, IncidentReason, Notice, Problem, ProblemReason};
+
+pub(crate) use ids::short_digest;

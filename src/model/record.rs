@@ -1,0 +1,62 @@
+//! Records on their way from a lane to a sink.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use super::{Partition, Problem};
+
+/// One record with its whole envelope. It borrows from the batch that it came in.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Record<'a> {
+    /// The topic that it was read from.
+    pub topic: &'a str,
+    /// The partition that it was read from.
+    pub partition: i32,
+    /// Its place in its lane. Offsets rise, and may leave gaps.
+    pub offset: i64,
+    /// Milliseconds since the Unix epoch.
+    pub timestamp: Option<i64>,
+    /// `None` is a null key, which differs from an empty one.
+    pub key: Option<Cow<'a, [u8]>>,
+    /// In their original order. Names may repeat.
+    pub headers: Vec<Header<'a>>,
+    /// `None` is a tombstone, which differs from an empty payload.
+    pub payload: Option<Cow<'a, [u8]>>,
+}
+
+/// A record's header. Its name is bytes, since Kafka does not enforce UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header<'a> {
+    /// The name.
+    pub name: Cow<'a, [u8]>,
+    /// `None` is a null value, which differs from an empty one.
+    pub value: Option<Cow<'a, [u8]>>,
+}
+
+impl Record<'_> {
+    /// The bytes of key, headers and payload: what `limits.recordBytes` bounds.
+    pub fn size_bytes(&self) -> usize {
+        let len = |bytes: &Option<Cow<'_, [u8]>>| bytes.as_deref().map_or(0, <[u8]>::len);
+        let headers: usize = self.headers.iter().map(|header| header.name.len() + len(&header.value)).sum();
+        len(&self.key) + headers + len(&self.payload)
+    }
+}
+
+/// For each lane, one past the last offset that a cut covers.
+pub type Watermarks = BTreeMap<Partition, i64>;
+
+/// What a sink needs to know of a source topic to make a target for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicShape {
+    /// How many partitions it has.
+    pub partitions: i32,
+    /// Its Kafka topic settings that a copy should share, or why they are unknown.
+    pub configs: Result<BTreeMap<String, String>, Problem>,
+}
+
+impl TopicShape {
+    /// A topic with no settings to copy.
+    pub fn with_partitions(partitions: i32) -> Self {
+        Self { partitions, configs: Ok(BTreeMap::new()) }
+    }
+}

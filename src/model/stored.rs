@@ -1,0 +1,160 @@
+//! The two documents that a sink stores: the pipeline's origin and each shard's checkpoint.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{GrantId, ShardId};
+
+/// Where a source stands, by keys and values that only the source understands.
+pub type Positions = BTreeMap<String, Value>;
+
+/// The facts that make a source or sink the same one from run to run.
+pub type Identity = BTreeMap<String, String>;
+
+/// A place in the sink that holds one document and has a fence of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Slot {
+    /// Holds the [`Origin`].
+    Origin,
+    /// Holds that shard's [`Checkpoint`].
+    Shard(ShardId),
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Origin => f.write_str("origin"),
+            Self::Shard(shard) => shard.fmt(f),
+        }
+    }
+}
+
+/// What all of a pipeline's shards must agree on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    /// The pipeline's id.
+    pub id: String,
+    /// Its shard count.
+    pub shards: u16,
+    /// The source that the positions refer to.
+    pub source: Identity,
+    /// The sink's settings that fencing depends on.
+    pub sink: Identity,
+    /// The UID of the Pipeline that owns the checkpoints.
+    pub owner: String,
+    /// The UIDs that it took them from, latest last.
+    pub displaced: Vec<String>,
+    /// Where the source starts and stops, as the source resolved it.
+    pub bounds: Value,
+}
+
+/// Who wrote a checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Owner {
+    /// The Pipeline's UID.
+    pub uid: String,
+    /// The pod, or the host under `penstock run`.
+    pub pod: String,
+    /// The grant that it held.
+    pub grant: GrantId,
+}
+
+/// A shard's durable state. It commits together with the output that it covers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoint {
+    /// The writer.
+    pub owner: Owner,
+    /// Rises each time that the shard is opened.
+    pub epoch: u64,
+    /// Rises with each commit.
+    pub checkpoint_id: u64,
+    /// All of the shard's positions, moved or not.
+    pub positions: Positions,
+}
+
+/// Why a stored document cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum UnreadableState {
+    /// It is not the JSON that was expected.
+    #[error("it is damaged: {0}")]
+    Damaged(#[from] serde_json::Error),
+    /// A later release wrote it.
+    #[error("it has format version {0}, which this release of Penstock does not know; upgrade Penstock")]
+    UnknownVersion(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u64,
+    #[serde(flatten)]
+    document: T,
+}
+
+/// A document that is stored as versioned JSON.
+pub trait Stored: Serialize + DeserializeOwned {
+    /// The format version that this release writes.
+    const VERSION: u64;
+
+    /// The stored form.
+    fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(&Versioned { version: Self::VERSION, document: self })
+            .expect("stored documents have only string keys")
+    }
+
+    /// Reads the stored form.
+    fn decode(bytes: &[u8]) -> Result<Self, UnreadableState> {
+        #[derive(Deserialize)]
+        struct Version {
+            version: u64,
+        }
+        match serde_json::from_slice::<Version>(bytes)?.version {
+            version if version == Self::VERSION => Ok(serde_json::from_slice(bytes)?),
+            version => Err(UnreadableState::UnknownVersion(version)),
+        }
+    }
+}
+
+impl Stored for Origin {
+    const VERSION: u64 = 1;
+}
+
+impl Stored for Checkpoint {
+    const VERSION: u64 = 1;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CHECKPOINT_V1: &str = include_str!("../../e2e/fixtures/checkpoint-v1.json");
+    const ORIGIN_V1: &str = include_str!("../../e2e/fixtures/origin-v1.json");
+
+    fn json(bytes: &[u8]) -> Value {
+        serde_json::from_slice(bytes).unwrap()
+    }
+
+    #[test]
+    fn version_1_documents_open_whole() {
+        let checkpoint = Checkpoint::decode(CHECKPOINT_V1.as_bytes()).unwrap();
+        assert_eq!((checkpoint.epoch, checkpoint.checkpoint_id), (4, 812));
+        assert_eq!(json(&checkpoint.encode()), json(CHECKPOINT_V1.as_bytes()));
+        let origin = Origin::decode(ORIGIN_V1.as_bytes()).unwrap();
+        assert_eq!((origin.id.as_str(), origin.shards), ("shop.orders", 16));
+        assert_eq!(json(&origin.encode()), json(ORIGIN_V1.as_bytes()));
+    }
+
+    #[test]
+    fn a_newer_format_is_told_from_damage() {
+        assert!(matches!(Checkpoint::decode(br#"{"version": 2}"#), Err(UnreadableState::UnknownVersion(2))));
+        for damaged in [&b""[..], b"\xff", b"{}", br#"{"version": 1}"#] {
+            assert!(matches!(Checkpoint::decode(damaged), Err(UnreadableState::Damaged(_))));
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The three things that a pipeline tells a person: problems, incidents and notices.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ShardId, short_digest};
+
+/// An obstacle that is retried, and that goes away when its cause is fixed. No data is at stake.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    /// Its class.
+    pub reason: ProblemReason,
+    /// What happened, where, and what to do next. It holds no secret.
+    pub message: String,
+}
+
+impl Problem {
+    /// A problem of that class.
+    pub fn new(reason: ProblemReason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    /// The same problem, with where it happened put in front.
+    #[must_use]
+    pub fn at(self, place: impl fmt::Display) -> Self {
+        Self::new(self.reason, format!("{place}: {}", self.message))
+    }
+}
+
+/// The classes of [`Problem`]. Each name is also the reason of the `Ready` condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ProblemReason {
+    /// The spec cannot work. Retrying will not help.
+    InvalidSpec,
+    /// A referenced Secret or key is absent.
+    SecretMissing,
+    /// The pods cannot be created, scheduled or started.
+    PodsNotStarting,
+    /// The TLS handshake failed.
+    TlsFailed,
+    /// The server refused the credentials.
+    LoginRefused,
+    /// The login lacks a permission.
+    AccessDenied,
+    /// A topic does not exist.
+    TopicMissing,
+    /// A topic exists, but cannot be used as it is.
+    TopicUnusable,
+    /// Standard output was closed. Retrying will not help.
+    OutputClosed,
+    /// A server does not answer.
+    Unreachable,
+    /// Anything else that may pass.
+    #[serde(other)]
+    Retrying,
+}
+
+impl ProblemReason {
+    /// Whether it is pointless to go on.
+    pub fn is_fatal(self) -> bool {
+        matches!(self, Self::InvalidSpec | Self::OutputClosed)
+    }
+
+    /// Whether it is an outage, which ends without a change to the pipeline's surroundings.
+    pub fn is_outage(self) -> bool {
+        matches!(self, Self::Unreachable | Self::Retrying)
+    }
+}
+
+/// A stop that protects the guarantee.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Incident {
+    /// The same while it lasts, across restarts too.
+    pub id: String,
+    /// The shard that it is in.
+    pub shard: ShardId,
+    /// Its cause.
+    pub reason: IncidentReason,
+    /// What happened and where.
+    pub message: String,
+}
+
+impl Incident {
+    /// `occasion` tells this incident from others with the same cause: a partition and an offset, say.
+    pub fn new(
+        shard: ShardId,
+        reason: IncidentReason,
+        occasion: impl fmt::Display,
+        message: impl Into<String>,
+    ) -> Self {
+        let id = short_digest(format!("{shard}/{reason:?}/{occasion}"));
+        Self { id, shard, reason, message: message.into() }
+    }
+}
+
+impl fmt::Display for Incident {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} in shard {}: {}", self.reason, self.shard, self.message)
+    }
+}
+
+/// The causes of an [`Incident`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum IncidentReason {
+    /// Retention or truncation removed records that were not read.
+    DataLost,
+    /// The source is no longer the one that the positions refer to.
+    SourceChanged,
+    /// A record cannot be read or written.
+    BadRecord,
+    /// A stored document is damaged, or of a newer format.
+    CheckpointUnreadable,
+    /// The sink shows less than is known to have been committed.
+    CheckpointMissing,
+    /// Another Pipeline has the same id and sink.
+    OwnedElsewhere,
+    /// A commit's answer was lost. This one clears by itself.
+    CommitInDoubt,
+}
+
+impl IncidentReason {
+    /// Whether it lasts until someone acts.
+    pub fn needs_a_person(self) -> bool {
+        self != Self::CommitInDoubt
+    }
+}
+
+/// Something that happened once and is worth knowing. It is logged, and becomes a Kubernetes Event.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    /// One word in upper camel case, such as `StartClamped`.
+    pub reason: String,
+    /// What happened.
+    pub message: String,
+}
+
+impl Notice {
+    /// A notice with that reason.
+    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+        Self { reason: reason.to_owned(), message: message.into() }
+    }
+}

@@ -1,0 +1,169 @@
+//! The Pipeline's conditions. No I/O.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use super::fleet::{Fleet, Worker};
+use super::reconcile::Rollout;
+use super::status::{Observation, clip};
+use crate::model::{Incident, Problem, ProblemReason, ShardId, ShardState};
+
+pub(super) const READY: &str = "Ready";
+const RECONCILING: &str = "Reconciling";
+const STALLED: &str = "Stalled";
+const RECOVERY_REQUIRED: &str = "RecoveryRequired";
+const SUSPENDED: &str = "Suspended";
+const SUCCEEDED: &str = "Succeeded";
+
+/// A Secret or topic that is applied together with the Pipeline may take this long to appear.
+const STALL_AFTER: SignedDuration = SignedDuration::from_mins(2);
+
+/// The one thing to say about a pipeline, and the conditions that are true because of it.
+struct Verdict {
+    holds: &'static [&'static str],
+    reason: String,
+    message: String,
+}
+
+fn verdict(holds: &'static [&'static str], reason: &str, message: impl Into<String>) -> Verdict {
+    Verdict { holds, reason: reason.to_owned(), message: message.into() }
+}
+
+pub(super) fn conditions(
+    previous: &[Condition],
+    seen: &Observation,
+    incidents: &[&Incident],
+    is_complete: bool,
+    now: Timestamp,
+) -> Vec<Condition> {
+    let earlier = |kind: &str, status: &str| {
+        previous.iter().find(|condition| condition.type_ == kind && condition.status == status)
+    };
+    let is_overdue =
+        earlier(READY, "False").is_some_and(|ready| now.duration_since(ready.last_transition_time.0) >= STALL_AFTER);
+    let incident = incidents.first().map(|first| of_incident(first, incidents.len()));
+    let main = match (&seen.rollout, incidents.first()) {
+        (Err(problem), _) => of_problem(problem, is_overdue),
+        (Ok(_), Some(first)) => of_incident(first, incidents.len()),
+        (Ok(rollout), None) => judge(seen, rollout, is_complete, is_overdue),
+    };
+    let condition = |kind: &str| {
+        let cause = incident.as_ref().filter(|_| kind == RECOVERY_REQUIRED).unwrap_or(&main);
+        let holds = cause.holds.contains(&kind);
+        let status = if holds { "True" } else { "False" };
+        let (reason, message) = if holds || kind == READY {
+            (cause.reason.clone(), clip(&cause.message))
+        } else {
+            (format!("Not{kind}"), String::new())
+        };
+        Condition {
+            type_: kind.to_owned(),
+            status: status.to_owned(),
+            reason,
+            message,
+            observed_generation: Some(seen.generation),
+            last_transition_time: earlier(kind, status)
+                .map_or(Time(now), |unchanged| unchanged.last_transition_time.clone()),
+        }
+    };
+    [READY, RECONCILING, STALLED, RECOVERY_REQUIRED, SUSPENDED, SUCCEEDED].map(condition).into()
+}
+
+fn of_incident(first: &Incident, count: usize) -> Verdict {
+    let holds: &[&str] =
+        if first.reason.needs_a_person() { &[RECOVERY_REQUIRED, STALLED] } else { &[RECOVERY_REQUIRED, RECONCILING] };
+    let others = if count > 1 { format!(" (and {} more; see status.recovery)", count - 1) } else { String::new() };
+    verdict(holds, &format!("{:?}", first.reason), format!("shard {}: {}{others}", first.shard, first.message))
+}
+
+fn of_problem(problem: &Problem, is_overdue: bool) -> Verdict {
+    let is_stalled = problem.reason.is_fatal() || (is_overdue && !problem.reason.is_outage());
+    verdict(if is_stalled { &[STALLED] } else { &[RECONCILING] }, &format!("{:?}", problem.reason), &problem.message)
+}
+
+fn judge(seen: &Observation, rollout: &Rollout, is_complete: bool, is_overdue: bool) -> Verdict {
+    let fleet = &seen.fleet;
+    match (is_complete, rollout.replicas, fleet.workers.is_empty()) {
+        (true, _, true) => return verdict(&[READY, SUCCEEDED], "Succeeded", "all of the source has been committed"),
+        (true, _, false) => {
+            return verdict(
+                &[READY, RECONCILING],
+                "Finishing",
+                "all of the source has been committed; the pods are stopping",
+            );
+        }
+        (false, 0, true) => return verdict(&[READY, SUSPENDED], "ScaledToZero", "spec.replicas is 0"),
+        (false, 0, false) => {
+            return verdict(&[READY, RECONCILING], "Stopping", "the pods are checkpointing and stopping");
+        }
+        _ => {}
+    }
+    if let Some(problem) = gravest_problem(seen, rollout) {
+        return of_problem(problem, is_overdue);
+    }
+    let Some(idle) = fleet.idle_shards() else {
+        return waiting(fleet, "no pod has logged in to the source and the sink yet".to_owned());
+    };
+    let holders = fleet.holders();
+    let is_served = |shard: &ShardId| match holders.get(shard) {
+        Some((_, held)) if matches!(held.state, ShardState::Running | ShardState::Finished) => true,
+        Some((worker, held)) if held.state == ShardState::Idle => {
+            worker.report.as_ref().is_some_and(|report| report.idle_shards.contains(shard))
+        }
+        _ => idle.contains(shard) || fleet.moving.contains_key(shard),
+    };
+    let unserved = ShardId::all(fleet.shards).filter(|shard| !is_served(shard)).count();
+    let busy = usize::from(fleet.shards).saturating_sub(idle.len());
+    if unserved > 0 {
+        return waiting(fleet, format!("{unserved} of {busy} shards with work are not running yet"));
+    }
+
+    let is_in_place =
+        |worker: &&Worker| !worker.pod.is_terminating && worker.report.as_ref().is_some_and(|report| report.ready);
+    let (ready, wanted) =
+        (fleet.workers.values().filter(is_in_place).count(), usize::try_from(rollout.replicas).unwrap_or(0));
+    if fleet.workers.values().any(|worker| worker.pod.revision != rollout.revision) {
+        verdict(&[READY, RECONCILING], "RollingOut", "pods are being replaced with those of a new revision")
+    } else if ready != wanted || fleet.workers.len() != wanted {
+        verdict(&[READY, RECONCILING], "Scaling", format!("{ready} pods are ready, and {wanted} are wanted"))
+    } else if !fleet.moving.is_empty() {
+        verdict(&[READY, RECONCILING], "Rebalancing", format!("{} shards are moving between pods", fleet.moving.len()))
+    } else {
+        verdict(
+            &[READY],
+            "Running",
+            format!(
+                "{busy} of {} shards have work, on {ready} {}",
+                fleet.shards,
+                if ready == 1 { "pod" } else { "pods" }
+            ),
+        )
+    }
+}
+
+/// An outdated pod that never started is the past's problem, unless it holds shards.
+fn gravest_problem<'a>(seen: &'a Observation, rollout: &Rollout) -> Option<&'a Problem> {
+    let matters = |worker: &&Worker| {
+        !worker.pod.is_terminating
+            && (worker.pod.revision == rollout.revision
+                || worker.report.as_ref().is_some_and(|report| !report.shards.is_empty()))
+    };
+    let of_pods = seen.fleet.workers.values().filter(matters).flat_map(|worker| match &worker.report {
+        Some(report) => report.problems.as_slice(),
+        None => worker.pod.problem.as_slice(),
+    });
+    let of_shards = seen.fleet.holders().into_values().flat_map(|(_, held)| &held.problems);
+    seen.creation_problem.iter().chain(of_pods).chain(of_shards).min_by_key(|problem| problem.reason)
+}
+
+fn waiting(fleet: &Fleet, message: String) -> Verdict {
+    let silent = fleet.workers.values().find_map(|worker| Some((&worker.pod.name, worker.silence.as_ref()?)));
+    match silent {
+        Some((pod, cause)) if fleet.reports().next().is_none() => {
+            let message = format!("the operator cannot reach pod {pod} ({cause}); does a NetworkPolicy block it?");
+            of_problem(&Problem::new(ProblemReason::Unreachable, message), false)
+        }
+        Some((pod, _)) => verdict(&[RECONCILING], "FailingOver", format!("pod {pod} stopped answering; {message}")),
+        None => verdict(&[RECONCILING], "Starting", message),
+    }
+}

@@ -1,0 +1,131 @@
+//! Sets up the watches, and drives `reconcile`.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::api::PartialObjectMeta;
+use kube::runtime::reflector::{ObjectRef, Store, store};
+use kube::runtime::{Controller, WatchStreamExt, controller, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{debug, warn};
+
+use super::link::Link;
+use super::reconcile::{self, Provision};
+use super::recorder::WriteBudget;
+use super::resources::{MANAGED, WorkerDefaults};
+use super::silence::Silence;
+use super::stored::StoredPipeline;
+use crate::api::parse_spec;
+
+const CONCURRENT_RECONCILES: u16 = 16;
+
+/// What reconciles, stewards and recorders share, for one term as leader.
+pub(super) struct Context {
+    pub(super) client: Client,
+    pub(super) workers: WorkerDefaults,
+    pub(super) instance: String,
+    pub(super) pipelines: Store<StoredPipeline>,
+    pub(super) deployments: Store<Deployment>,
+    pub(super) pods: Store<Pod>,
+    pub(super) link: Link,
+    pub(super) silence: Mutex<Silence>,
+    pub(super) write_budget: WriteBudget,
+    /// By the Pipeline's UID.
+    pub(super) stewards: Mutex<BTreeMap<String, watch::Sender<Provision>>>,
+    pub(super) term: CancellationToken,
+}
+
+/// Never returns. Dropping it ends the term, and every task of it.
+pub(super) async fn run(client: Client, workers: WorkerDefaults, instance: &str) {
+    let managed = watcher::Config::default().labels(MANAGED);
+    let (pipelines, pipeline_changes) = cached::<StoredPipeline>(&client, watcher::Config::default());
+    let (deployments, deployment_changes) = cached::<Deployment>(&client, managed.clone());
+    let (pods, pod_changes) = cached::<Pod>(&client, managed.clone());
+    let _pod_watch = AbortOnDropHandle::new(tokio::spawn(pod_changes.for_each(|change| async move {
+        if let Err(error) = change {
+            warn!("watching pods: {error}");
+        }
+    })));
+    // A steward that saw no pods would report an outage.
+    let _ = pods.wait_until_ready().await;
+
+    let term = CancellationToken::new();
+    let _end_term = term.clone().drop_guard();
+    let context = Arc::new(Context {
+        client: client.clone(),
+        workers,
+        instance: instance.to_owned(),
+        pipelines: pipelines.clone(),
+        deployments,
+        pods,
+        link: Link::new(),
+        silence: Mutex::default(),
+        write_budget: WriteBudget::default(),
+        stewards: Mutex::default(),
+        term,
+    });
+    let matters = |pipeline: &StoredPipeline| {
+        Some(BuildHasherDefault::<DefaultHasher>::default().hash_one((pipeline.generation(), pipeline.is_complete())))
+    };
+    Controller::for_stream(pipeline_changes.predicate_filter(matters, Default::default()), pipelines.clone())
+        .with_config(controller::Config::default().concurrency(CONCURRENT_RECONCILES))
+        .owns_stream(deployment_changes)
+        .owns_stream(changes::<PartialObjectMeta<ConfigMap>>(&client, managed.clone()).touched_objects())
+        .owns_stream(changes::<PartialObjectMeta<PodDisruptionBudget>>(&client, managed).touched_objects())
+        // Only their metadata, and nothing is kept.
+        .watches_stream(
+            changes::<PartialObjectMeta<Secret>>(&client, watcher::Config::default()).touched_objects(),
+            move |secret| concerned(&pipelines, &secret),
+        )
+        .run(reconcile::reconcile, reconcile::retry, context)
+        .for_each(|result| async move {
+            match result {
+                Err(controller::Error::QueueError(error)) => warn!("watching: {error}"),
+                result => debug!("reconciled: {result:?}"),
+            }
+        })
+        .await;
+}
+
+trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + Sync + 'static {}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + Sync + 'static> Watched for K {}
+
+fn changes<K: Watched>(
+    client: &Client,
+    config: watcher::Config,
+) -> impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send + use<K> {
+    watcher(Api::<K>::all(client.clone()), config)
+        .default_backoff()
+        .modify(|object| object.meta_mut().managed_fields = None)
+}
+
+fn cached<K: Watched>(
+    client: &Client,
+    config: watcher::Config,
+) -> (Store<K>, impl Stream<Item = watcher::Result<K>> + Send + use<K>) {
+    let (reader, writer) = store();
+    (reader, changes(client, config).reflect(writer).touched_objects())
+}
+
+/// The Pipelines that own a Secret or refer to it.
+fn concerned(pipelines: &Store<StoredPipeline>, secret: &PartialObjectMeta<Secret>) -> Vec<ObjectRef<StoredPipeline>> {
+    let name = secret.name_any();
+    let is_concerned = |pipeline: &StoredPipeline| {
+        secret.owner_references().iter().any(|owner| owner.uid == pipeline.identity())
+            || parse_spec(&pipeline.spec)
+                .is_ok_and(|spec| spec.secret_refs().iter().any(|reference| reference.name == name))
+    };
+    let found = pipelines
+        .state_filter(|pipeline| pipeline.metadata.namespace == secret.metadata.namespace && is_concerned(pipeline));
+    found.iter().map(|pipeline| ObjectRef::from_obj(pipeline.as_ref())).collect()
+}

@@ -1,0 +1,86 @@
+//! Kubernetes Events about a Pipeline.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use kube::api::PostParams;
+use kube::{Api, Resource};
+use tracing::warn;
+
+use super::conditions::READY;
+use super::controller::Context;
+use super::resources::deployment_name;
+use super::status::clip;
+use super::stored::StoredPipeline;
+use crate::api::PipelineStatus;
+use crate::model::JournalEntry;
+
+/// The rest of a flood is only in the workers' logs.
+const MOST_AT_ONCE: usize = 32;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct News {
+    is_warning: bool,
+    reason: String,
+    note: String,
+}
+
+/// A change of `Ready` or of its reason. Incidents have their own Events.
+pub(super) fn of_status(before: &PipelineStatus, after: &PipelineStatus) -> Option<News> {
+    let ready =
+        |status: &'_ PipelineStatus| status.conditions.iter().find(|condition| condition.type_ == READY).cloned();
+    let now = ready(after).filter(|now| {
+        after.recovery.is_empty()
+            && ready(before).is_none_or(|was| (&was.status, &was.reason) != (&now.status, &now.reason))
+    })?;
+    Some(News { is_warning: now.status != "True" && now.reason != "Starting", reason: now.reason, note: now.message })
+}
+
+pub(super) fn of_entry(entry: &JournalEntry) -> Option<News> {
+    let (reason, note) = match entry {
+        JournalEntry::Incident(incident) => {
+            (format!("{:?}", incident.reason), format!("shard {}: {}", incident.shard, incident.message))
+        }
+        JournalEntry::Notice(notice) => (notice.reason.clone(), notice.message.clone()),
+        JournalEntry::Result(attempt) => {
+            let error = attempt.result.continuation_error()?;
+            (
+                "ContinuationFailed".to_owned(),
+                format!(
+                    "shard {} committed checkpoint {}, then had to reopen: {error}",
+                    attempt.shard, attempt.result.checkpoint_id
+                ),
+            )
+        }
+    };
+    Some(News { is_warning: true, reason, note })
+}
+
+/// Each is a new object: kube's recorder would fold Events with one reason into the first, and lose the others' words.
+pub(super) async fn publish(context: &Context, pipeline: &StoredPipeline, news: Vec<News>) {
+    let api: Api<Event> = Api::namespaced(context.client.clone(), pipeline.home());
+    for News { is_warning, reason, note } in news.into_iter().take(MOST_AT_ONCE) {
+        let event = Event {
+            metadata: ObjectMeta {
+                name: Some(format!("{}.{}", deployment_name(pipeline), uuid::Uuid::now_v7().simple())),
+                ..ObjectMeta::default()
+            },
+            regarding: Some(pipeline.object_ref(&())),
+            event_time: Some(MicroTime(Timestamp::now())),
+            type_: Some(if is_warning { "Warning" } else { "Normal" }.to_owned()),
+            action: Some("Run".to_owned()),
+            reason: Some(reason),
+            note: Some(clip(&note)),
+            reporting_controller: Some("penstock.dev/operator".to_owned()),
+            reporting_instance: Some(context.instance.clone()),
+            ..Event::default()
+        };
+        match tokio::time::timeout(Duration::from_secs(5), api.create(&PostParams::default(), &event)).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(error)) => return warn!("cannot publish an Event: {error}"),
+            Err(_) => return warn!("cannot publish an Event: it timed out"),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! One Pipeline's workers as the operator knows them, and the grants that follow from that. No I/O.
+//!
+//! Who holds what is read from the workers' reports alone, so a new operator needs nothing from the last one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::assign::assign;
+use super::pods::PodView;
+use crate::model::{Floor, Grant, Report, ShardId, ShardReport, ShardState};
+
+/// A planned move that takes longer than this is an outage.
+const LONGEST_MOVE: Duration = Duration::from_secs(45);
+const FIRST_REGRANT: Duration = Duration::from_secs(1);
+const LONGEST_REGRANT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Worker {
+    pub(super) pod: PodView,
+    /// Its last report, until it is given up.
+    pub(super) report: Option<Report>,
+    /// Why it was given up, if it was.
+    pub(super) silence: Option<String>,
+}
+
+impl Worker {
+    fn takes_shards(&self) -> bool {
+        !self.pod.is_terminating && self.report.as_ref().is_some_and(|report| report.ready && !report.draining)
+    }
+
+    /// It may hold shards from an earlier operator.
+    fn is_unknown(&self) -> bool {
+        self.pod.is_ready && self.report.is_none() && self.silence.is_none()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Fleet {
+    pub(super) shards: u16,
+    pub(super) workers: BTreeMap<String, Worker>,
+    pub(super) floors: BTreeMap<ShardId, Floor>,
+    /// Shards in a planned move, and since when.
+    pub(super) moving: BTreeMap<ShardId, Instant>,
+    /// When a fenced shard was last granted afresh, and how long the next time must wait.
+    pub(super) regrants: BTreeMap<ShardId, (Instant, Duration)>,
+}
+
+impl Fleet {
+    pub(super) fn reports(&self) -> impl Iterator<Item = &Report> {
+        self.workers.values().filter_map(|worker| worker.report.as_ref())
+    }
+
+    pub(super) fn is_known(&self) -> bool {
+        !self.workers.values().any(Worker::is_unknown)
+    }
+
+    /// Each shard's holder. Where a zombie still has an earlier grant, the latest counts.
+    pub(super) fn holders(&self) -> BTreeMap<ShardId, (&Worker, &ShardReport)> {
+        let mut holders: BTreeMap<ShardId, (&Worker, &ShardReport)> = BTreeMap::new();
+        for worker in self.workers.values() {
+            for (shard, held) in worker.report.iter().flat_map(|report| &report.shards) {
+                if holders.get(shard).is_none_or(|(_, other)| other.grant.id < held.grant.id) {
+                    holders.insert(*shard, (worker, held));
+                }
+            }
+        }
+        holders
+    }
+
+    /// The shards that no logged-in worker sees any work for. `None` while there is no such worker.
+    pub(super) fn idle_shards(&self) -> Option<BTreeSet<ShardId>> {
+        self.reports()
+            .filter(|report| report.ready)
+            .map(|report| report.idle_shards.clone())
+            .reduce(|all, next| &all & &next)
+    }
+
+    /// The grants that each worker should hold now. A shard goes to its new pod only once the old one has let it go.
+    pub(super) fn plan(
+        &mut self,
+        now: Instant,
+        mut fresh: impl FnMut(ShardId, Floor) -> Grant,
+    ) -> BTreeMap<String, Vec<Grant>> {
+        let durable: Vec<(ShardId, Floor)> =
+            self.reports().flat_map(|report| &report.shards).map(|(shard, held)| (*shard, held.durable)).collect();
+        for (shard, durable) in durable {
+            self.floors.entry(shard).and_modify(|floor| *floor = durable.max(*floor)).or_insert(durable);
+        }
+        if !self.is_known() {
+            return BTreeMap::new();
+        }
+        let (mut moving, mut regrants) = (std::mem::take(&mut self.moving), std::mem::take(&mut self.regrants));
+        let (holders, targets) = (self.holders(), self.targets());
+        let mut grants: BTreeMap<String, Vec<Grant>> =
+            self.workers.keys().map(|pod| (pod.clone(), Vec::new())).collect();
+        let mut give = |pod: &str, grant: Grant| grants.entry(pod.to_owned()).or_default().push(grant);
+        for shard in ShardId::all(self.shards) {
+            let floor = self.floors.get(&shard).copied().unwrap_or_default();
+            match (holders.get(&shard), targets.get(&shard)) {
+                (None, None) => {}
+                (None, Some(pod)) => give(pod, fresh(shard, floor)),
+                (Some((worker, held)), target)
+                    if held.releasing || target.is_some_and(|pod| *pod != worker.pod.name) =>
+                {
+                    if matches!(held.state, ShardState::Running | ShardState::Idle | ShardState::Finished) {
+                        moving.entry(shard).or_insert(now);
+                    }
+                }
+                (Some((worker, held)), _) => {
+                    let is_regranted = held.state == ShardState::Fenced && may_regrant(&mut regrants, shard, now);
+                    give(&worker.pod.name, if is_regranted { fresh(shard, floor) } else { held.grant.clone() });
+                    if held.state != ShardState::Opening {
+                        moving.remove(&shard);
+                    }
+                }
+            }
+        }
+        moving.retain(|shard, since| now - *since < LONGEST_MOVE && targets.contains_key(shard));
+        (self.moving, self.regrants) = (moving, regrants);
+        grants
+    }
+
+    /// Shards with work are balanced among themselves, or some pods could end up with only idle ones.
+    fn targets(&self) -> BTreeMap<ShardId, &str> {
+        let pods: Vec<&str> = self
+            .workers
+            .values()
+            .filter(|worker| worker.takes_shards())
+            .map(|worker| worker.pod.name.as_str())
+            .collect();
+        let staying = self.holders().into_iter().filter(|(_, (_, held))| !held.releasing);
+        let owners: BTreeMap<ShardId, &str> =
+            staying.map(|(shard, (worker, _))| (shard, worker.pod.name.as_str())).collect();
+        let idle = self.idle_shards().unwrap_or_default();
+        let (idle, busy): (Vec<ShardId>, Vec<ShardId>) =
+            ShardId::all(self.shards).partition(|shard| idle.contains(shard));
+        assign(&busy, &pods, &owners).into_iter().chain(assign(&idle, &pods, &owners)).collect()
+    }
+}
+
+fn may_regrant(regrants: &mut BTreeMap<ShardId, (Instant, Duration)>, shard: ShardId, now: Instant) -> bool {
+    let wait = match regrants.get(&shard) {
+        Some((last, wait)) if now - *last < *wait => return false,
+        Some((last, wait)) if now - *last < 2 * LONGEST_REGRANT => (*wait * 2).min(LONGEST_REGRANT),
+        _ => FIRST_REGRANT,
+    };
+    regrants.insert(shard, (now, wait));
+    true
+}
+
+#[cfg(test)]
+pub(super) mod tests;

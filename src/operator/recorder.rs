@@ -1,0 +1,132 @@
+//! Writes one Pipeline's status: a change of state at once, changed figures now and then, and nothing when idle.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::reflector::ObjectRef;
+use kube::{Api, Resource, ResourceExt};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::watch;
+use tracing::warn;
+
+use super::controller::Context;
+use super::status::{Observation, is_state_change, status};
+use super::stored::StoredPipeline;
+use super::{MANAGER, events};
+use crate::api::PipelineStatus;
+use crate::model::JournalEntry;
+
+const FIGURES_INTERVAL: Duration = Duration::from_secs(10);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+const FIGURE_WRITES_PER_SECOND: u32 = 20;
+
+/// For each worker process, by its boot id, how much of its journal has reached the API server.
+pub(super) type Recorded = BTreeMap<String, u64>;
+
+/// Spaces out the whole operator's writes of changed figures.
+#[derive(Default)]
+pub(super) struct WriteBudget(Mutex<Option<Instant>>);
+
+impl WriteBudget {
+    /// The time at which the caller may write. Slots go out in order, so no pipeline is starved.
+    fn reserve(&self, now: Instant) -> Instant {
+        let mut last = self.0.lock();
+        let slot = last.map_or(now, |last| now.max(last + Duration::from_secs(1) / FIGURE_WRITES_PER_SECOND));
+        *last.insert(slot)
+    }
+}
+
+pub(super) async fn run(
+    context: &Context,
+    pipeline: &StoredPipeline,
+    mut observed: watch::Receiver<Option<Observation>>,
+    records: watch::Sender<Recorded>,
+) {
+    let mut written = pipeline.status.clone();
+    let mut computed = written.clone();
+    let (mut last_write, mut slot) = (Instant::now(), None);
+    while observed.changed().await.is_ok() {
+        let Some(seen) = observed.borrow_and_update().clone() else { continue };
+        // If a restore from backup or a person has changed the stored status, it is written again.
+        if let Some(stored) =
+            context.pipelines.get(&ObjectRef::from_obj(pipeline)).filter(|_| last_write.elapsed() >= FIGURES_INTERVAL)
+        {
+            written = stored.status.clone();
+        }
+        let recorded = records.borrow().clone();
+        let journals = seen.fleet.reports().map(|report| (report, recorded.get(&report.boot).copied().unwrap_or(0)));
+        let unrecorded: Vec<&JournalEntry> = journals
+            .flat_map(|(report, done)| report.journal.iter().filter(move |item| item.sequence > done))
+            .map(|item| &item.entry)
+            .collect();
+        computed = status(&computed, &seen, &unrecorded, Timestamp::now());
+
+        if computed != written {
+            let now = Instant::now();
+            let mut is_turn = || {
+                last_write.elapsed() >= FIGURES_INTERVAL
+                    && *slot.get_or_insert_with(|| context.write_budget.reserve(now)) <= now
+            };
+            if !is_state_change(&written, &computed) && !is_turn() {
+                continue;
+            }
+            if let Err(cause) = write(context, pipeline, &computed).await {
+                warn!("cannot write the status: {cause}");
+                continue;
+            }
+            (last_write, slot) = (Instant::now(), None);
+        }
+        let news = events::of_status(&written, &computed)
+            .into_iter()
+            .chain(unrecorded.iter().filter_map(|entry| events::of_entry(entry)));
+        events::publish(context, pipeline, news.collect()).await;
+        written.clone_from(&computed);
+        // A worker that misses a few probes keeps its mark, since it is still in the fleet with its last report.
+        records.send_replace(
+            seen.fleet
+                .reports()
+                .filter_map(|report| Some((report.boot.clone(), report.journal.last()?.sequence)))
+                .collect(),
+        );
+    }
+}
+
+async fn write(
+    context: &Context,
+    pipeline: &StoredPipeline,
+    status: &PipelineStatus,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    // With the UID, a namesake that has replaced this Pipeline cannot be given its status.
+    let object = json!({
+        "apiVersion": StoredPipeline::api_version(&()),
+        "kind": StoredPipeline::kind(&()),
+        "metadata": {"name": pipeline.name_any(), "uid": pipeline.identity()},
+        "status": status,
+    });
+    let api: Api<StoredPipeline> = Api::namespaced(context.client.clone(), pipeline.home());
+    tokio::time::timeout(
+        WRITE_TIMEOUT,
+        api.patch_status(&pipeline.name_any(), &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)),
+    )
+    .await??;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thousand_pipelines_share_twenty_writes_a_second() {
+        let (budget, now) = (WriteBudget::default(), Instant::now());
+        let slots: Vec<Instant> = (0..1000).map(|_| budget.reserve(now)).collect();
+        assert_eq!(
+            (slots[0], slots[20], slots[999]),
+            (now, now + Duration::from_secs(1), now + Duration::from_millis(49_950))
+        );
+        assert_eq!(budget.reserve(now + Duration::from_secs(60)), now + Duration::from_secs(60));
+    }
+}

@@ -1,0 +1,262 @@
+//! The objects that a Pipeline owns, as values.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
+
+use super::stored::StoredPipeline;
+use crate::api::{PipelineSpec, PodOptions, Revision, SecretKeyRef, WorkerLayout};
+use crate::model::{Problem, ProblemReason, short_digest};
+
+pub(super) const MANAGED: &str = "app.kubernetes.io/managed-by=penstock";
+pub(super) const PIPELINE_LABEL: &str = "penstock.dev/pipeline";
+pub(super) const UID_LABEL: &str = "penstock.dev/pipeline-uid";
+pub(super) const REVISION_LABEL: &str = "penstock.dev/revision";
+pub(super) const TOKEN_KEY: &str = "token";
+
+/// A label's value has 63 characters at most, and a pod's name adds to this.
+const LONGEST_STEM: usize = 36;
+const NONROOT: u32 = 65_532;
+
+/// What the chart says about all worker pods.
+#[derive(Clone, Debug)]
+pub(crate) struct WorkerDefaults {
+    pub(crate) image: String,
+    pub(crate) pull_policy: String,
+    pub(crate) pull_secrets: Vec<String>,
+    pub(crate) allow_image_override: bool,
+}
+
+pub(super) type SecretValues = BTreeMap<SecretKeyRef, ByteString>;
+
+/// What to apply. The revision's Secret holds secrets, so this is not `Debug`.
+pub(super) struct Resources {
+    pub(super) revision: String,
+    pub(super) replicas: i32,
+    pub(super) config_map: Value,
+    pub(super) secret: Value,
+    pub(super) deployment: Value,
+    pub(super) disruption_budget: Value,
+}
+
+/// The Pipeline's name, shortened if need be to fit in labels and other names.
+fn stem(pipeline: &StoredPipeline) -> String {
+    let name = pipeline.name_any();
+    if name.len() <= LONGEST_STEM {
+        return name;
+    }
+    let start: String = name.chars().take(LONGEST_STEM - 11).collect();
+    format!("{}-{}", start.trim_end_matches(['.', '-']), short_digest(&name))
+}
+
+pub(super) fn deployment_name(pipeline: &StoredPipeline) -> String {
+    format!("{}-penstock", stem(pipeline))
+}
+
+pub(super) fn selector(pipeline: &StoredPipeline) -> String {
+    format!("{PIPELINE_LABEL}={}", stem(pipeline))
+}
+
+/// The UID in its name keeps a new Pipeline from using the token of a namesake that is being deleted.
+pub(super) fn token_name(pipeline: &StoredPipeline) -> String {
+    format!("{}-token-{}", deployment_name(pipeline), short_digest(pipeline.identity()))
+}
+
+pub(super) fn token_secret(pipeline: &StoredPipeline, token: &str) -> Value {
+    let data = BTreeMap::from([(TOKEN_KEY, ByteString(token.into()))]);
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata(pipeline, &token_name(pipeline), None), "immutable": true, "data": data})
+}
+
+fn labels(pipeline: &StoredPipeline, revision: Option<&str>) -> BTreeMap<String, String> {
+    let stem = stem(pipeline);
+    let fixed = [
+        ("app.kubernetes.io/name", "penstock-worker"),
+        ("app.kubernetes.io/managed-by", "penstock"),
+        (PIPELINE_LABEL, &stem),
+        (UID_LABEL, pipeline.identity()),
+    ];
+    fixed
+        .into_iter()
+        .chain(revision.map(|revision| (REVISION_LABEL, revision)))
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
+}
+
+fn metadata(pipeline: &StoredPipeline, name: &str, revision: Option<&str>) -> Value {
+    let owners = Vec::from_iter(pipeline.controller_owner_ref(&()));
+    json!({"name": name, "namespace": pipeline.home(), "labels": labels(pipeline, revision), "ownerReferences": owners})
+}
+
+pub(super) fn build(
+    pipeline: &StoredPipeline,
+    spec: &PipelineSpec,
+    secrets: &SecretValues,
+    token: &str,
+    defaults: &WorkerDefaults,
+) -> Result<Resources, Problem> {
+    let options = spec.pod.clone().unwrap_or_default();
+    if options.image.is_some() && !defaults.allow_image_override {
+        return Err(Problem::new(
+            ProblemReason::InvalidSpec,
+            "spec.pod.image: not allowed, since the chart's workers.allowImageOverride is false",
+        ));
+    }
+    let config = json!(Revision::new(spec, pipeline.id(), pipeline.identity().to_owned())).to_string();
+    let mut data = BTreeMap::from([(TOKEN_KEY.to_owned(), ByteString(token.into()))]);
+    let mut files = vec![json!({"key": TOKEN_KEY, "path": WorkerLayout::TOKEN_FILE})];
+    for (index, (SecretKeyRef { name, key }, value)) in secrets.iter().enumerate() {
+        data.insert(index.to_string(), value.clone());
+        files.push(json!({"key": index.to_string(), "path": format!("{name}/{key}")}));
+    }
+    // The token is in the digest too, so the label tells nothing to someone who guesses at a password.
+    let revision = short_digest(json!([config, data, options, defaults.image]).to_string());
+    let name = deployment_name(pipeline);
+    let revision_name = format!("{name}-{revision}");
+    let revision_metadata = metadata(pipeline, &revision_name, Some(&revision));
+
+    let replicas = if pipeline.is_complete() { 0 } else { spec.replicas.unwrap_or(1) };
+    let selector = json!({"matchLabels": {PIPELINE_LABEL: stem(pipeline)}});
+    let mut pod_labels = options.labels.clone().unwrap_or_default();
+    pod_labels.extend(labels(pipeline, Some(&revision)));
+    let template = json!({
+        "metadata": {"labels": pod_labels, "annotations": options.annotations},
+        "spec": pod_spec(&options, defaults, &revision_name, &files),
+    });
+    let deployment = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata(pipeline, &name, None),
+        "spec": {
+            "replicas": replicas, "selector": selector, "template": template, "revisionHistoryLimit": 1,
+            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
+        },
+    });
+    Ok(Resources {
+        config_map: json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": revision_metadata, "immutable": true, "data": {WorkerLayout::REVISION_FILE: config}}),
+        secret: json!({"apiVersion": "v1", "kind": "Secret", "metadata": revision_metadata, "immutable": true, "data": data}),
+        deployment: without_nulls(deployment),
+        disruption_budget: json!({
+            "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata(pipeline, &name, None),
+            "spec": {"maxUnavailable": 1, "selector": selector, "unhealthyPodEvictionPolicy": "AlwaysAllow"},
+        }),
+        revision,
+        replicas,
+    })
+}
+
+fn pod_spec(options: &PodOptions, defaults: &WorkerDefaults, revision_name: &str, secret_files: &[Value]) -> Value {
+    let own_pull_secrets = options.image_pull_secrets.iter().flatten().map(|secret| &secret.name);
+    let pull_secrets: std::collections::BTreeSet<&String> =
+        defaults.pull_secrets.iter().chain(own_pull_secrets).collect();
+    let probe = |path: &str, period: u32, failures: u32| json!({"httpGet": {"path": path, "port": "http"}, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures});
+    json!({
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        // Long enough for a last commit to succeed or time out.
+        "terminationGracePeriodSeconds": 90,
+        "securityContext": {
+            "runAsNonRoot": true, "runAsUser": NONROOT, "runAsGroup": NONROOT, "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "serviceAccountName": options.service_account_name,
+        "imagePullSecrets": pull_secrets.into_iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
+        "nodeSelector": options.node_selector,
+        "tolerations": options.tolerations,
+        "affinity": options.affinity,
+        "topologySpreadConstraints": options.topology_spread_constraints,
+        "priorityClassName": options.priority_class_name,
+        "containers": [{
+            "name": "worker",
+            "image": options.image.as_ref().unwrap_or(&defaults.image),
+            "imagePullPolicy": defaults.pull_policy,
+            "args": ["worker"],
+            "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}}],
+            "ports": [{"name": "http", "containerPort": WorkerLayout::PORT, "protocol": "TCP"}],
+            "resources": options.resources.as_ref().map_or_else(|| json!({"requests": {"cpu": "100m", "memory": "256Mi"}}), |given| json!(given)),
+            "readinessProbe": probe("/readyz", 2, 3),
+            "livenessProbe": probe("/healthz", 10, 4),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+            "volumeMounts": [
+                {"name": "config", "mountPath": WorkerLayout::CONFIG_DIRECTORY, "readOnly": true},
+                {"name": "secrets", "mountPath": WorkerLayout::SECRETS_DIRECTORY, "readOnly": true},
+            ],
+        }],
+        "volumes": [
+            {"name": "config", "configMap": {"name": revision_name}},
+            {"name": "secrets", "secret": {"secretName": revision_name, "items": secret_files}},
+        ],
+    })
+}
+
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => fields
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| (name, without_nulls(value)))
+            .collect(),
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pipeline(name: &str, extra: Value) -> StoredPipeline {
+        let login =
+            json!({"username": {"value": "app"}, "password": {"secretKeyRef": {"name": "login", "key": "password"}}});
+        let mut spec = json!({"source": {"kafka": {"bootstrapServers": ["a:1"], "topics": ["t"], "sasl": login}}, "sink": {"stdout": {}}});
+        spec.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+        serde_json::from_value(json!({"metadata": {"name": name, "namespace": "shop", "uid": "u-1"}, "spec": spec}))
+            .unwrap()
+    }
+
+    fn resources(pipeline: &StoredPipeline, password: &str) -> Result<Resources, Problem> {
+        let spec = pipeline.valid_spec().unwrap();
+        let secrets =
+            spec.secret_refs().into_iter().map(|reference| (reference, ByteString(password.into()))).collect();
+        let defaults = WorkerDefaults {
+            image: "image:1".into(),
+            pull_policy: "Never".into(),
+            pull_secrets: vec![],
+            allow_image_override: false,
+        };
+        build(pipeline, &spec, &secrets, "token", &defaults)
+    }
+
+    #[test]
+    fn scaling_keeps_the_revision_and_any_other_change_makes_a_new_one() {
+        let revision = |extra, password| resources(&pipeline("orders", extra), password).unwrap().revision;
+        let first = revision(json!({}), "old");
+        assert_eq!(revision(json!({"replicas": 4}), "old"), first);
+        assert_ne!(revision(json!({}), "new"), first);
+        assert_ne!(revision(json!({"checkpoint": {"interval": "2s"}}), "old"), first);
+        assert_ne!(revision(json!({"pod": {"priorityClassName": "high"}}), "old"), first);
+    }
+
+    #[test]
+    fn a_secret_is_only_in_the_secret() {
+        let built = resources(&pipeline("orders", json!({})), "hunter2").unwrap();
+        let encoded = json!(ByteString("hunter2".into()));
+        assert_eq!(built.secret["data"]["0"], encoded);
+        let others = json!([built.config_map, built.deployment, built.disruption_budget]).to_string();
+        assert!(!others.contains("hunter2") && !others.contains(encoded.as_str().unwrap()));
+    }
+
+    #[test]
+    fn a_user_cannot_replace_the_operators_labels_or_image() {
+        let relabelled = pipeline("orders", json!({"pod": {"labels": {UID_LABEL: "other", "team": "a"}}}));
+        let labels = &resources(&relabelled, "").unwrap().deployment["spec"]["template"]["metadata"]["labels"];
+        assert_eq!((&labels[UID_LABEL], &labels["team"]), (&json!("u-1"), &json!("a")));
+        let refused = resources(&pipeline("orders", json!({"pod": {"image": "mine"}})), "").err().unwrap();
+        assert!(refused.message.contains("allowImageOverride"));
+    }
+
+    #[test]
+    fn long_names_are_shortened_and_stay_distinct() {
+        let stem_of = |end: &str| stem(&pipeline(&format!("{}.{}{end}", "a".repeat(24), "b".repeat(150)), json!({})));
+        assert!(stem_of("x").len() <= LONGEST_STEM && !stem_of("x").contains(".-"));
+        assert_ne!(stem_of("x"), stem_of("y"));
+    }
+}

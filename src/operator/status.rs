@@ -1,0 +1,167 @@
+//! From what the workers report to the Pipeline's status. No I/O.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::conditions;
+use super::fleet::Fleet;
+use super::reconcile::Rollout;
+use crate::api::{CheckpointStatus, LagStatus, PipelineStatus, RecoveryStatus, ShardStatus, Span};
+use crate::model::{Floor, Incident, JournalEntry, Lag, Problem, ShardId, ShardState, TimedResult};
+
+const LISTED_INCIDENTS: usize = 32;
+const LONGEST_MESSAGE: usize = 1000;
+
+/// All that is known of a Pipeline at one moment.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Observation {
+    pub(super) generation: i64,
+    pub(super) id: String,
+    pub(super) selector: String,
+    pub(super) rollout: Result<Rollout, Problem>,
+    pub(super) creation_problem: Option<Problem>,
+    pub(super) fleet: Fleet,
+}
+
+/// `unrecorded` is what the workers' journals hold that no status has shown yet.
+pub(super) fn status(
+    previous: &PipelineStatus,
+    seen: &Observation,
+    unrecorded: &[&JournalEntry],
+    now: Timestamp,
+) -> PipelineStatus {
+    let now = whole_seconds(now);
+    let fleet = &seen.fleet;
+    let holders = fleet.holders();
+    let attempts = || holders.values().filter_map(|(_, held)| held.last_result.as_ref());
+    let failures = unrecorded
+        .iter()
+        .filter_map(|entry| if let JournalEntry::Result(attempt) = entry { Some(attempt) } else { None });
+    let lag: Lag = holders.values().map(|(_, held)| held.lag).sum();
+    let is_finished = |shard: ShardId| {
+        let is_current = |revision: &String| seen.rollout.as_ref().is_ok_and(|rollout| rollout.revision == *revision);
+        holders
+            .get(&shard)
+            .is_some_and(|(worker, held)| held.state == ShardState::Finished && is_current(&worker.pod.revision))
+    };
+    let completion_time = previous.completion_time.clone().filter(|_| previous.observed_generation == seen.generation);
+    let completion_time = completion_time
+        .or_else(|| (fleet.shards > 0 && ShardId::all(fleet.shards).all(is_finished)).then_some(Time(now)));
+    let incidents = incidents(fleet, unrecorded);
+    let staying = || fleet.workers.values().filter(|worker| !worker.pod.is_terminating);
+    PipelineStatus {
+        observed_generation: seen.generation,
+        id: Some(seen.id.clone()),
+        replicas: Some(count(staying())),
+        ready_replicas: Some(count(
+            staying().filter(|worker| worker.report.as_ref().is_some_and(|report| report.ready)),
+        )),
+        selector: Some(seen.selector.clone()),
+        conditions: conditions::conditions(&previous.conditions, seen, &incidents, completion_time.is_some(), now),
+        last_checkpoint: latest(previous.last_checkpoint.as_ref(), attempts()),
+        last_failed_checkpoint: latest(previous.last_failed_checkpoint.as_ref(), failures),
+        lag: if holders.is_empty() {
+            previous.lag
+        } else {
+            Some(LagStatus { records: lag.records, seconds: lag.seconds })
+        },
+        shards: shards(fleet),
+        recovery: incidents.iter().take(LISTED_INCIDENTS).map(|incident| recovery(incident)).collect(),
+        completion_time,
+    }
+}
+
+/// Whether more than figures and wording differs, so that the write cannot wait.
+pub(super) fn is_state_change(before: &PipelineStatus, after: &PipelineStatus) -> bool {
+    let state = |status: &PipelineStatus| {
+        let mut state =
+            PipelineStatus { last_checkpoint: None, last_failed_checkpoint: None, lag: None, ..status.clone() };
+        state.conditions.iter_mut().for_each(|condition| condition.message.clear());
+        state.recovery.iter_mut().for_each(|incident| incident.message.clear());
+        state.shards.iter_mut().for_each(|shard| (shard.epoch, shard.checkpoint_id) = (0, 0));
+        state
+    };
+    state(before) != state(after)
+}
+
+/// The incidents that hold now, and those that cleared by themselves before any status showed them. Gravest first.
+fn incidents<'a>(fleet: &'a Fleet, unrecorded: &[&'a JournalEntry]) -> Vec<&'a Incident> {
+    let passed = unrecorded.iter().filter_map(|entry| match entry {
+        JournalEntry::Incident(incident) if !incident.reason.needs_a_person() => Some(incident),
+        _ => None,
+    });
+    let mut ids = BTreeSet::new();
+    let current = fleet.holders().into_values().flat_map(|(_, held)| &held.incidents);
+    let mut incidents: Vec<&Incident> = current.chain(passed).filter(|incident| ids.insert(&incident.id)).collect();
+    incidents.sort_by_key(|incident| (incident.reason, incident.shard));
+    incidents
+}
+
+fn recovery(incident: &Incident) -> RecoveryStatus {
+    RecoveryStatus {
+        id: incident.id.clone(),
+        shard: incident.shard.0,
+        reason: incident.reason,
+        message: clip(&incident.message),
+    }
+}
+
+fn shards(fleet: &Fleet) -> Vec<ShardStatus> {
+    let (holders, idle) = (fleet.holders(), fleet.idle_shards());
+    let row = |shard: ShardId| {
+        let floor = fleet.floors.get(&shard).copied().unwrap_or_default();
+        let (pod, state) = holders.get(&shard).map(|(worker, held)| (worker.pod.name.clone(), held.state)).unzip();
+        let is_listed = floor > Floor::default() || idle.as_ref().is_some_and(|idle| !idle.contains(&shard));
+        is_listed.then_some(ShardStatus {
+            id: shard.0,
+            pod,
+            state,
+            epoch: floor.epoch,
+            checkpoint_id: floor.checkpoint_id,
+        })
+    };
+    ShardId::all(fleet.shards).filter_map(row).collect()
+}
+
+fn latest<'a>(
+    previous: Option<&CheckpointStatus>,
+    attempts: impl Iterator<Item = &'a TimedResult>,
+) -> Option<CheckpointStatus> {
+    let newest =
+        attempts.max_by_key(|attempt| attempt.time).map(|TimedResult { shard, time, result }| CheckpointStatus {
+            shard: shard.0,
+            success: result.success,
+            checkpoint_id: result.checkpoint_id,
+            epoch: result.epoch,
+            duration: Span(std::time::Duration::from_millis(
+                u64::try_from(result.duration.as_millis()).unwrap_or(u64::MAX),
+            )),
+            time: Time(whole_seconds(*time)),
+            error: result.error.as_deref().map(clip),
+            failure_disposition: result.failure_disposition,
+        });
+    newest.filter(|newest| previous.is_none_or(|previous| previous.time <= newest.time)).or_else(|| previous.cloned())
+}
+
+/// Kubernetes keeps no fractions, and a status that was read back must equal the one that was written.
+fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+fn count<T>(items: impl Iterator<Item = T>) -> i32 {
+    i32::try_from(items.count()).unwrap_or(i32::MAX)
+}
+
+/// Cuts a message to what an Event takes.
+pub(super) fn clip(message: &str) -> String {
+    if message.len() <= LONGEST_MESSAGE {
+        message.to_owned()
+    } else {
+        format!("{}…", &message[..message.floor_char_boundary(LONGEST_MESSAGE)])
+    }
+}
+
+#[cfg(test)]
+mod tests;

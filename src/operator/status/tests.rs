@@ -1,0 +1,144 @@
+use jiff::SignedDuration;
+
+use super::super::fleet::tests::{fleet, held, report, worker};
+use super::*;
+use crate::model::{CheckpointResult, IncidentReason, ProblemReason};
+
+const START: Timestamp = Timestamp::constant(1_800_000_000, 500);
+
+fn running() -> Observation {
+    Observation {
+        generation: 3,
+        id: "shop.orders".into(),
+        selector: "penstock.dev/pipeline=orders".into(),
+        rollout: Ok(Rollout { revision: "r1".into(), replicas: 1 }),
+        creation_problem: None,
+        fleet: fleet(2, [worker("a", &[0, 1])]),
+    }
+}
+
+fn after(previous: &PipelineStatus, seen: &Observation, seconds: i64) -> PipelineStatus {
+    status(previous, seen, &[], START + SignedDuration::from_secs(seconds))
+}
+
+/// The conditions that are true, then Ready's reason.
+fn summary(status: &PipelineStatus) -> String {
+    let holding: Vec<&str> = status
+        .conditions
+        .iter()
+        .filter(|condition| condition.status == "True")
+        .map(|condition| condition.type_.as_str())
+        .collect();
+    format!("{}: {}", holding.join("+"), status.conditions[0].reason)
+}
+
+fn state(change: impl FnOnce(&mut Observation)) -> String {
+    let mut seen = running();
+    change(&mut seen);
+    summary(&after(&PipelineStatus::default(), &seen, 0))
+}
+
+fn incident(reason: IncidentReason) -> Incident {
+    Incident::new(ShardId(1), reason, "", "it happened")
+}
+
+#[test]
+fn each_state_has_its_conditions() {
+    assert_eq!(state(|_| {}), "Ready: Running");
+    assert_eq!(state(|seen| seen.fleet.workers.clear()), "Reconciling: Starting");
+    assert_eq!(state(|seen| held(&mut seen.fleet, "a", 1).state = ShardState::Opening), "Reconciling: Starting");
+    assert_eq!(state(|seen| seen.rollout.as_mut().unwrap().revision = "r2".into()), "Ready+Reconciling: RollingOut");
+    assert_eq!(state(|seen| seen.rollout.as_mut().unwrap().replicas = 2), "Ready+Reconciling: Scaling");
+    assert_eq!(state(|seen| seen.rollout = Err(Problem::new(ProblemReason::InvalidSpec, ""))), "Stalled: InvalidSpec");
+    let stopped_by = |reason| state(|seen| held(&mut seen.fleet, "a", 1).incidents = vec![incident(reason)]);
+    assert_eq!(stopped_by(IncidentReason::CommitInDoubt), "Reconciling+RecoveryRequired: CommitInDoubt");
+    assert_eq!(stopped_by(IncidentReason::DataLost), "Stalled+RecoveryRequired: DataLost");
+    let at_zero = state(|seen| (seen.fleet.workers, seen.rollout.as_mut().unwrap().replicas) = Default::default());
+    assert_eq!(at_zero, "Ready+Suspended: ScaledToZero");
+}
+
+#[test]
+fn a_planned_move_leaves_the_pipeline_ready() {
+    let moving = state(|seen| {
+        report(&mut seen.fleet, "a").shards.remove(&ShardId(1));
+        seen.fleet.moving.insert(ShardId(1), std::time::Instant::now());
+    });
+    assert_eq!(moving, "Ready+Reconciling: Rebalancing");
+}
+
+#[test]
+fn a_problem_stalls_after_two_minutes_but_an_outage_never_does() {
+    for (reason, later) in [
+        (ProblemReason::LoginRefused, "Stalled: LoginRefused"),
+        (ProblemReason::Unreachable, "Reconciling: Unreachable"),
+    ] {
+        let mut seen = running();
+        report(&mut seen.fleet, "a").problems = vec![Problem::new(reason, "the cause")];
+        let first = after(&PipelineStatus::default(), &seen, 0);
+        assert_eq!(
+            (summary(&first), first.conditions[0].message.as_str()),
+            (format!("Reconciling: {reason:?}"), "the cause")
+        );
+        assert_eq!(after(&first, &seen, 119), first);
+        assert_eq!(summary(&after(&first, &seen, 120)), later);
+    }
+}
+
+#[test]
+fn a_bounded_pipeline_succeeds_once_its_pods_are_gone_and_runs_again_when_edited() {
+    let mut seen = running();
+    (0..2).for_each(|shard| held(&mut seen.fleet, "a", shard).state = ShardState::Finished);
+    let finishing = after(&PipelineStatus::default(), &seen, 0);
+    assert_eq!(summary(&finishing), "Ready+Reconciling: Finishing");
+    seen.fleet.workers.clear();
+    let done = after(&finishing, &seen, 5);
+    assert_eq!(
+        (summary(&done).as_str(), &done.completion_time),
+        ("Ready+Succeeded: Succeeded", &finishing.completion_time)
+    );
+    seen.generation += 1;
+    assert_eq!(after(&done, &seen, 9).completion_time, None);
+}
+
+#[test]
+fn a_doubt_that_has_already_cleared_is_still_shown_once() {
+    let entry = JournalEntry::Incident(incident(IncidentReason::CommitInDoubt));
+    let shown = status(&PipelineStatus::default(), &running(), &[&entry], START);
+    assert_eq!((summary(&shown).as_str(), shown.recovery.len()), ("Reconciling+RecoveryRequired: CommitInDoubt", 1));
+    assert_eq!(summary(&after(&shown, &running(), 1)), "Ready: Running");
+}
+
+#[test]
+fn time_alone_changes_nothing_and_figures_are_no_state_change() {
+    let mut seen = running();
+    let result = CheckpointResult {
+        success: true,
+        checkpoint_id: 9,
+        epoch: 2,
+        duration: std::time::Duration::from_micros(38_123),
+        error: None,
+        failure_disposition: None,
+    };
+    held(&mut seen.fleet, "a", 0).last_result = Some(TimedResult { shard: ShardId(0), time: START, result });
+    let first = after(&PipelineStatus::default(), &seen, 0);
+    let read_back: PipelineStatus = serde_json::from_value(serde_json::json!(first)).unwrap();
+    assert_eq!(after(&read_back, &seen, 3600), read_back);
+    assert_eq!(serde_json::json!(first.last_checkpoint)["duration"], "38ms");
+
+    held(&mut seen.fleet, "a", 0).lag.records = 50;
+    seen.fleet.floors.insert(ShardId(0), Floor { epoch: 2, checkpoint_id: 10 });
+    let figures = after(&first, &seen, 1);
+    assert!(figures != first && !is_state_change(&first, &figures));
+    held(&mut seen.fleet, "a", 0).state = ShardState::Retrying;
+    assert!(is_state_change(&figures, &after(&figures, &seen, 2)));
+}
+
+#[test]
+fn the_status_stays_small_however_many_partitions_are_held() {
+    let mut seen = running();
+    held(&mut seen.fleet, "a", 1).incidents = (0..5000)
+        .map(|partition| Incident::new(ShardId(1), IncidentReason::DataLost, partition, "é".repeat(9000)))
+        .collect();
+    let status = after(&PipelineStatus::default(), &seen, 0);
+    assert!(serde_json::json!(status).to_string().len() < 50_000);
+}

@@ -1,0 +1,168 @@
+//! Probes one Pipeline's pods and grants its shards. It runs outside reconcile, and never waits on the API server.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use kube::ResourceExt;
+use kube::runtime::reflector::ObjectRef;
+use tokio::sync::watch;
+use tracing::{Instrument, debug, info, info_span, warn};
+
+use super::controller::Context;
+use super::fleet::{Fleet, Worker};
+use super::link::Peer;
+use super::reconcile::Provision;
+use super::recorder::{self, Recorded};
+use super::status::Observation;
+use super::{pods, resources};
+use crate::model::{Floor, Grant, GrantId, GrantUpdate, Report, ShardId, ShardState};
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// While shards change hands, a slower pace would only keep them waiting.
+const HANDOVER_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Hands a reconcile's result to the Pipeline's steward, starting one if there is none.
+pub(super) fn brief(context: &Arc<Context>, provision: Provision) {
+    let uid = provision.pipeline.identity().to_owned();
+    let mut stewards = context.stewards.lock();
+    if let Some(steward) = stewards.get(&uid).filter(|steward| !steward.is_closed()) {
+        steward.send_replace(provision);
+        return;
+    }
+    let span = info_span!("pipeline", namespace = provision.pipeline.home(), name = provision.pipeline.name_any());
+    let (sender, briefs) = watch::channel(provision);
+    stewards.insert(uid.clone(), sender);
+    let context = Arc::clone(context);
+    let tenure = async move {
+        context.term.run_until_cancelled(serve(&context, briefs)).await;
+        context.stewards.lock().remove(&uid);
+    };
+    tokio::spawn(tenure.instrument(span));
+}
+
+/// Returns when the Pipeline has been deleted.
+async fn serve(context: &Context, briefs: watch::Receiver<Provision>) {
+    let pipeline = Arc::clone(&briefs.borrow().pipeline);
+    let (observations, observed) = watch::channel(None);
+    let (records, recorded) = watch::channel(Recorded::new());
+    let floors = pipeline
+        .status
+        .shards
+        .iter()
+        .map(|shard| (ShardId(shard.id), Floor { epoch: shard.epoch, checkpoint_id: shard.checkpoint_id }));
+    let fleet = Fleet { shards: pipeline.shards(), floors: floors.collect(), ..Fleet::default() };
+    tokio::select! {
+        () = Steward { context, fleet, briefs, observations, recorded }.run() => {}
+        () = recorder::run(context, &pipeline, observed, records) => {}
+    }
+}
+
+struct Steward<'a> {
+    context: &'a Context,
+    fleet: Fleet,
+    briefs: watch::Receiver<Provision>,
+    observations: watch::Sender<Option<Observation>>,
+    recorded: watch::Receiver<Recorded>,
+}
+
+impl Steward<'_> {
+    async fn run(mut self) {
+        loop {
+            let began = Instant::now();
+            let provision = self.briefs.borrow_and_update().clone();
+            let pipeline = provision.pipeline.as_ref();
+            if self
+                .context
+                .pipelines
+                .get(&ObjectRef::from_obj(pipeline))
+                .is_none_or(|current| current.identity() != pipeline.identity())
+            {
+                return;
+            }
+            self.probe(&provision).await;
+            self.grant(&provision).await;
+            if self.fleet.is_known() {
+                let deployment = self
+                    .context
+                    .deployments
+                    .get(&ObjectRef::new(&resources::deployment_name(pipeline)).within(pipeline.home()));
+                self.observations.send_replace(Some(Observation {
+                    generation: pipeline.generation(),
+                    id: pipeline.id(),
+                    selector: resources::selector(pipeline),
+                    rollout: provision.rollout.clone(),
+                    creation_problem: deployment.and_then(|deployment| pods::creation_problem(&deployment)),
+                    fleet: self.fleet.clone(),
+                }));
+            }
+            let is_opening = self
+                .fleet
+                .reports()
+                .flat_map(|report| report.shards.values())
+                .any(|shard| shard.state == ShardState::Opening);
+            let interval = if is_opening || !self.fleet.moving.is_empty() { HANDOVER_INTERVAL } else { PROBE_INTERVAL };
+            let _ = tokio::time::timeout_at((began + interval).into(), self.briefs.changed()).await;
+        }
+    }
+
+    async fn probe(&mut self, provision: &Provision) {
+        let mut known = std::mem::take(&mut self.fleet.workers);
+        let workers = pods::of(&self.context.pods, &provision.pipeline).into_iter().map(|pod| {
+            let earlier = known.remove(&pod.name).unwrap_or_default();
+            probe(self.context, provision, Worker { pod, ..earlier })
+        });
+        self.fleet.workers =
+            join_all(workers).await.into_iter().map(|worker| (worker.pod.name.clone(), worker)).collect();
+    }
+
+    async fn grant(&mut self, provision: &Provision) {
+        let mut plan: BTreeMap<String, Vec<Grant>> = self.fleet.plan(Instant::now(), Grant::fresh);
+        let (context, recorded) = (self.context, self.recorded.borrow().clone());
+        let updates = self.fleet.workers.values_mut().filter_map(|worker| {
+            let report = worker.report.as_ref()?;
+            let update = GrantUpdate { basis: report.revision.clone(), grants: plan.remove(&worker.pod.name)?, recorded: recorded.get(&report.boot).copied().unwrap_or(0) };
+            let (address, is_change) = (worker.pod.address?, changes_grants(report, &update));
+            if is_change {
+                info!(pod = worker.pod.name, shards = ?update.grants.iter().map(|grant| grant.shard.0).collect::<Vec<_>>(), "granting");
+            }
+            // A worker that is stopping waits for one last word before it exits.
+            let is_due = is_change || report.draining || report.journal.first().is_some_and(|first| first.sequence <= update.recorded);
+            is_due.then_some(async move {
+                match context.link.update(Peer { pod: &worker.pod.name, address, token: &provision.token }, &update).await {
+                    Ok(report) => worker.report = Some(report),
+                    Err(cause) => debug!(pod = worker.pod.name, "a grant was not delivered: {cause}"),
+                }
+            })
+        });
+        join_all(updates).await;
+    }
+}
+
+fn changes_grants(report: &Report, update: &GrantUpdate) -> bool {
+    let held: BTreeSet<&GrantId> =
+        report.shards.values().filter(|shard| !shard.releasing).map(|shard| &shard.grant.id).collect();
+    held != update.grants.iter().map(|grant| &grant.id).collect()
+}
+
+async fn probe(context: &Context, provision: &Provision, mut worker: Worker) -> Worker {
+    let Some(address) = worker.pod.address else { return worker };
+    let key = format!("{}/{}", provision.pipeline.home(), worker.pod.name);
+    match context.link.report(Peer { pod: &worker.pod.name, address, token: &provision.token }).await {
+        Ok(report) => {
+            context.silence.lock().answered(&key);
+            (worker.report, worker.silence) = (Some(report), None);
+        }
+        Err(_) if !worker.pod.is_running => worker.report = None,
+        Err(cause) => {
+            if context.silence.lock().missed(&key, &worker.pod.node, Instant::now()) {
+                if worker.report.take().is_some_and(|report| !report.shards.is_empty()) {
+                    warn!(pod = worker.pod.name, "taking its shards, since it does not answer: {cause}");
+                }
+                worker.silence = Some(cause.to_string());
+            }
+        }
+    }
+    worker
+}

@@ -1,0 +1,47 @@
+//! The data side of the source contract.
+
+use std::time::Duration;
+
+use crate::model::{Partition, Problem, Record, ShardId};
+
+/// Reads one partition, in order. One pipeline thread owns it.
+///
+/// Batches borrow from the lane, so the trait is not dyn compatible and the runtime is generic over the source.
+pub trait SourceLane: Send + 'static {
+    /// What [`poll`](Self::poll) gives. Its records are valid until it is dropped.
+    type Batch<'lane>: Batch
+    where
+        Self: 'lane;
+
+    /// The shard that the lane belongs to.
+    fn shard(&self) -> ShardId;
+
+    /// The partition that it reads, which is also its id: no two live lanes share one.
+    fn partition(&self) -> &Partition;
+
+    /// The next records, `max_records` at most.
+    ///
+    /// An idle lane blocks for `timeout`, which may be zero, and then gives `Ok(None)`. It never spins. After an error the
+    /// shard is reopened from its last checkpoint.
+    fn poll(&mut self, max_records: usize, timeout: Duration) -> Result<Option<Self::Batch<'_>>, Problem>;
+
+    /// Whether the lane has ended. Read before every poll, so it does no I/O.
+    ///
+    /// It turns true only after the `Ok(None)` that decided the end, which need not block, and then stays true. A finished
+    /// lane is not polled again.
+    fn finished(&self) -> bool {
+        false
+    }
+
+    /// Stops fetching, synchronously. Called once before the lane is dropped, whether or not it finished.
+    fn stop(&mut self) {}
+}
+
+/// Records from one poll.
+pub trait Batch {
+    /// The records, with rising offsets. There may be none, if only the position has moved.
+    fn records(&self) -> Vec<Record<'_>>;
+
+    /// One past the last offset that the batch accounts for, including any that yield no record.
+    fn watermark(&self) -> i64;
+}

@@ -1,0 +1,13 @@
+//! The traits that the runtime drives: implement them to bring your own source, decoder, sink or coordinator.
+
+mod coordinator;
+mod decoder;
+mod lane;
+mod sink;
+mod source;
+
+pub use coordinator::{AllShards, Coordinator};
+pub use decoder::{Decoder, Framing, RecordError};
+pub use lane::{Batch, SourceLane};
+pub use sink::{CommitOutcome, Destination, KafkaOutput, Opened, Refusal, Sink, SinkSettings, SinkWriter, WriteError};
+pub use source::{DEFAULT_COMPONENT_TYPE, Lifecycle, ShardStatus, Source, SourceContext, SourceEvent, SourceStatus};

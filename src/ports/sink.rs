@@ -1,0 +1,154 @@
+//! Where records go, and where the checkpoints that cover them are kept.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::RecordError;
+use crate::model::{Identity, Partition, Problem, ProblemReason, Record, Slot, TopicShape};
+use crate::telemetry::Metrics;
+
+/// Stores output and, in the same atomic act, a document that says how far the output goes.
+///
+/// The runtime owns the documents and their meaning. The sink owns the fence.
+#[async_trait]
+pub trait Sink: Send + Sync + 'static {
+    /// What the sink was made for, if it matters to it. The builder takes the pipeline's id, shards and interval from here.
+    fn settings(&self) -> Option<&SinkSettings> {
+        None
+    }
+
+    /// Called once, first, for the sink to register metrics of its own.
+    fn register_metrics(&self, _metrics: &Metrics) {}
+
+    /// Logs in, without fencing or writing. It is called again now and then, as a health check.
+    async fn connect(&self) -> Result<Destination, Problem>;
+
+    /// Makes ready the target of a source topic. Until it succeeds, that topic's lanes wait and the others flow.
+    async fn prepare(&self, _topic: &str, _shape: &TopicShape) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Reads a slot without disturbing its writer. The answer may be stale, so it is never restored from.
+    async fn look(&self, slot: Slot) -> Result<Option<Vec<u8>>, Problem>;
+
+    /// Fences every earlier writer of a slot, settles what it left unfinished, and then reads the slot.
+    async fn open(&self, slot: Slot) -> Result<Opened, Problem>;
+}
+
+/// What a sink must know of its pipeline before it connects.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SinkSettings {
+    /// Names the checkpoints.
+    pub id: String,
+    /// The number of shards.
+    pub shards: u16,
+    /// The time between commits.
+    pub interval: Duration,
+    /// The memory that the sink may hold in records not yet stored.
+    pub buffer_bytes: usize,
+    /// The largest record that it must be able to write.
+    pub record_bytes: usize,
+}
+
+impl SinkSettings {
+    /// The defaults of a Pipeline with that id and shard count.
+    pub fn new(id: impl Into<String>, shards: u16) -> Self {
+        Self { id: id.into(), shards, interval: Duration::from_secs(1), buffer_bytes: 64 << 20, record_bytes: 16 << 20 }
+    }
+}
+
+/// A slot that has been fenced.
+pub struct Opened {
+    /// The last document committed to it. No earlier writer can commit another.
+    pub document: Option<Vec<u8>>,
+    /// The only writer that can now commit to it.
+    pub writer: Box<dyn SinkWriter>,
+}
+
+/// Writes one slot's output. It is dropped after any failure, never reused, and what it had not committed is lost.
+#[async_trait]
+pub trait SinkWriter: Send + 'static {
+    /// Whether it can take another batch within its memory budget. Called before every poll, so it does not block.
+    fn has_room(&mut self) -> Result<bool, WriteError>;
+
+    /// Whether it needs a commit before the interval is over.
+    fn wants_commit(&self) -> bool {
+        false
+    }
+
+    /// Adds records from `lane` to the open transaction, in order.
+    fn write(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError>;
+
+    /// Makes all that was written durable together with `document`, or none of it, and opens the next transaction.
+    async fn commit(&mut self, document: Vec<u8>) -> CommitOutcome;
+}
+
+/// Why a write failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WriteError {
+    /// The sink will not take this record. It has taken those before it, and the transaction is sound.
+    BadRecord(RecordError),
+    /// The transaction is lost.
+    Failed(Problem, Option<Refusal>),
+}
+
+impl WriteError {
+    /// The error as the loss of a transaction.
+    pub fn into_failure(self) -> (Problem, Option<Refusal>) {
+        match self {
+            Self::Failed(problem, refusal) => (problem, refusal),
+            Self::BadRecord(record) => (Problem::new(ProblemReason::Retrying, record.to_string()), None),
+        }
+    }
+}
+
+impl From<Problem> for WriteError {
+    fn from(problem: Problem) -> Self {
+        Self::Failed(problem, None)
+    }
+}
+
+/// The record that a server refused, and that so spoilt a transaction. The next attempt stops short of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// The lane that it came from.
+    pub lane: Partition,
+    /// Its offset, and the cause.
+    pub record: RecordError,
+}
+
+/// The four ways in which a commit can end.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CommitOutcome {
+    /// It is durable, and the writer can go on.
+    Committed,
+    /// It is durable, but the writer must be replaced.
+    CommittedButClosed(Problem),
+    /// It did not happen, and never will.
+    NotCommitted(Problem, Option<Refusal>),
+    /// It may have happened, or may happen yet.
+    Unknown(Problem),
+}
+
+/// What a sink has learnt by logging in.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Destination {
+    /// The settings that fencing depends on. They may not change while the checkpoints last.
+    pub identity: Identity,
+    /// Whether the documents are lost when the process ends.
+    pub volatile: bool,
+    /// The Kafka topics that it writes, so that a source can refuse to read them.
+    pub kafka: Option<KafkaOutput>,
+}
+
+/// The topics that a Kafka sink writes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KafkaOutput {
+    /// The cluster that they are in.
+    pub cluster_id: String,
+    /// The target's name, with `{topic}` for the source topic's.
+    pub topic_template: String,
+    /// The topic that holds the checkpoints.
+    pub checkpoint_topic: String,
+}

@@ -1,0 +1,186 @@
+//! The library's entry point.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio_util::sync::CancellationToken;
+
+use super::{Monitor, supervisor};
+use crate::model::{Incident, Problem, ProblemReason};
+use crate::ports::{AllShards, Coordinator, Decoder, Sink, SinkSettings, Source};
+
+/// Puts a pipeline together, and runs it.
+///
+/// ```no_run
+/// # use penstock::{connectors::stdout::StdoutSink, ports::Source, runtime::PipelineBuilder};
+/// # async fn example(source: impl Source) -> Result<(), Box<dyn std::error::Error>> {
+/// let outcome = PipelineBuilder::new(source, StdoutSink::default(), tokio::runtime::Handle::current())?
+///     .with_id("orders")
+///     .with_shards(4)
+///     .run(async { tokio::signal::ctrl_c().await.unwrap_or_default() })
+///     .await?;
+/// # Ok(()) }
+/// ```
+pub struct PipelineBuilder<S> {
+    pub(super) source: S,
+    pub(super) sink: Arc<dyn Sink>,
+    pub(super) runtime: Handle,
+    pub(super) decoder: Option<Arc<dyn Decoder>>,
+    pub(super) coordinator: Box<dyn Coordinator>,
+    pub(super) monitor: Monitor,
+    pub(super) settings: Settings,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) id: String,
+    pub(super) uid: String,
+    pub(super) shards: u16,
+    pub(super) interval: Duration,
+    pub(super) limits: Limits,
+}
+
+/// Bounds on memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The memory that the source may hold in records not yet polled.
+    pub source_buffer_bytes: usize,
+    /// A larger record stops its lane with `BadRecord`.
+    pub record_bytes: usize,
+}
+
+/// Why a pipeline cannot be built.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// Sources are called on the runtime's threads and may block them, which would stall a runtime that has only one.
+    #[error("a pipeline needs a multi-thread Tokio runtime, and this one is current-thread")]
+    CurrentThreadRuntime,
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// All of a bounded source has been committed.
+    Finished,
+    /// It was asked to stop, and has released its shards.
+    Stopped,
+    /// These incidents hold all the work that is left.
+    NeedsAPerson(Vec<Incident>),
+}
+
+impl<S: Source> PipelineBuilder<S> {
+    /// A pipeline with a fresh UID and the sink's [settings](Sink::settings), or else one shard and a commit each second.
+    pub fn new(source: S, sink: impl Sink, runtime: Handle) -> Result<Self, BuildError> {
+        Self::with_shared_sink(source, Arc::new(sink), runtime)
+    }
+
+    pub(crate) fn with_shared_sink(source: S, sink: Arc<dyn Sink>, runtime: Handle) -> Result<Self, BuildError> {
+        if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
+            return Err(BuildError::CurrentThreadRuntime);
+        }
+        let SinkSettings { id, shards, interval, buffer_bytes, record_bytes } =
+            sink.settings().cloned().unwrap_or_else(|| SinkSettings::new("pipeline", 1));
+        let limits = Limits { source_buffer_bytes: buffer_bytes, record_bytes };
+        let settings = Settings { id, uid: uuid::Uuid::new_v4().to_string(), shards, interval, limits };
+        Ok(Self {
+            source,
+            sink,
+            runtime,
+            decoder: None,
+            coordinator: Box::new(AllShards),
+            monitor: Monitor::new("local"),
+            settings,
+        })
+    }
+
+    /// The id that the origin records.
+    #[must_use]
+    pub fn with_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.id = id.into();
+        self
+    }
+
+    /// Processes that share a pipeline must share a UID. One with another UID takes the checkpoints over.
+    #[must_use]
+    pub fn with_uid(mut self, uid: impl Into<String>) -> Self {
+        self.settings.uid = uid.into();
+        self
+    }
+
+    /// The number of shards, at least one. It cannot change while the checkpoints last.
+    #[must_use]
+    pub fn with_shards(mut self, shards: u16) -> Self {
+        self.settings.shards = shards;
+        self
+    }
+
+    /// The time between commits.
+    #[must_use]
+    pub fn with_interval(mut self, interval: Duration) -> Self {
+        self.settings.interval = interval;
+        self
+    }
+
+    /// Bounds on memory. A sink takes its own budget when it is made.
+    #[must_use]
+    pub fn with_limits(mut self, limits: Limits) -> Self {
+        self.settings.limits = limits;
+        self
+    }
+
+    /// Without a decoder, payloads pass through unread.
+    #[must_use]
+    pub fn with_decoder(mut self, decoder: impl Decoder) -> Self {
+        self.decoder = Some(Arc::new(decoder));
+        self
+    }
+
+    /// Without a coordinator, this process owns every shard.
+    #[must_use]
+    pub fn with_coordinator(mut self, coordinator: impl Coordinator) -> Self {
+        self.coordinator = Box::new(coordinator);
+        self
+    }
+
+    /// Where the pipeline keeps its report and metrics. Keep a clone to read them.
+    #[must_use]
+    pub fn with_monitor(mut self, monitor: Monitor) -> Self {
+        self.monitor = monitor;
+        self
+    }
+
+    /// Runs until `shutdown` completes or, for a sole owner, until nothing is left to do. Either way it checkpoints first.
+    ///
+    /// Outages are retried. An error is a problem that retrying cannot cure.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<Outcome, Problem> {
+        if self.settings.shards == 0 {
+            return Err(Problem::new(ProblemReason::InvalidSpec, "a pipeline needs at least one shard"));
+        }
+        if self.sink.settings().is_some_and(|made_for| {
+            made_for.shards != self.settings.shards || made_for.interval < self.settings.interval
+        }) {
+            return Err(Problem::new(
+                ProblemReason::InvalidSpec,
+                "the sink was made for another shard count, or for a shorter interval",
+            ));
+        }
+        let stop = CancellationToken::new();
+        let _stop_when_dropped = stop.clone().drop_guard();
+        let mut task = self.runtime.clone().spawn(supervisor::run(self, stop.clone()));
+        let joined = tokio::select! {
+            joined = &mut task => joined,
+            () = shutdown => {
+                stop.cancel();
+                task.await
+            }
+        };
+        match joined {
+            Ok(outcome) => outcome,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => Ok(Outcome::Stopped),
+        }
+    }
+}

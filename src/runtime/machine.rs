@@ -1,0 +1,307 @@
+//! The life of one grant of one shard, as a pure state machine: no I/O, clock or randomness.
+//!
+//! The driver carries out the current [`Step`], and reports how it ended as an [`Input`].
+//!
+//! ```text
+//! AwaitWork ─▶ Fence ─▶ Commit(claim) ─▶ Flow ⇄ Commit
+//!                ▲                         │      │
+//!              Look ◀───── Backoff ◀───────┴──────┘
+//! ```
+
+use std::time::Duration;
+
+use crate::model::{
+    Checkpoint, CheckpointResult, FailureDisposition, Floor, Grant, Incident, IncidentReason, Owner, Positions,
+    Problem, ShardId, ShardState,
+};
+use crate::ports::CommitOutcome;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+
+/// What the driver is to do next.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Step {
+    /// Check the origin, then wait until the shard has something to read.
+    AwaitWork,
+    /// Check the origin, and read the checkpoint without fencing.
+    Look,
+    /// Fence the shard and read its checkpoint.
+    Fence,
+    /// Commit this together with all that was written.
+    Commit(Checkpoint),
+    /// Move records until it is time for a cut.
+    Flow,
+    /// Wait about this long.
+    Backoff(Duration),
+    /// Nothing more happens under this grant.
+    Rest,
+}
+
+/// How a step ended.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Input {
+    WorkAppeared,
+    NoWorkYet,
+    /// The shard will never have anything to read.
+    NoWork,
+    Looked(Option<Checkpoint>),
+    Restored(Option<Checkpoint>),
+    /// `moved` holds the positions that changed. `ending` says why no records will follow, if none will.
+    Cut {
+        moved: Option<Positions>,
+        ending: Option<Ending>,
+    },
+    CommitEnded(CommitOutcome, Duration),
+    /// Opening failed, or the open transaction was lost before its commit.
+    Failed(Problem, Duration),
+    Stopped(Incident),
+    BackoffElapsed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Released,
+    Drained,
+}
+
+/// What the driver must do, in order, before the next step.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Effect {
+    Record(CheckpointResult),
+    /// Tell the source that the last cut is durable.
+    Acknowledge,
+    StartReading(Positions),
+    /// Stop the lanes and drop the writer.
+    Close,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Machine {
+    shard: ShardId,
+    owner: Owner,
+    step: Step,
+    state: ShardState,
+    /// The newest checkpoint known to be durable. A sink that shows less has lost data.
+    durable: Floor,
+    /// The epoch that the sink showed at the last fence. A higher one under another grant means that we were replaced.
+    epoch_at_fence: Option<u64>,
+    /// The last checkpoint of the open writer; `None` until its claim has committed.
+    committed: Option<Checkpoint>,
+    ending: Option<Ending>,
+    failures: u32,
+    problem: Option<Problem>,
+    incident: Option<Incident>,
+}
+
+impl Machine {
+    pub(crate) fn new(grant: &Grant, uid: &str, pod: &str) -> Self {
+        Self {
+            shard: grant.shard,
+            owner: Owner { uid: uid.to_owned(), pod: pod.to_owned(), grant: grant.id.clone() },
+            step: Step::AwaitWork,
+            state: ShardState::Opening,
+            durable: grant.floor,
+            epoch_at_fence: None,
+            committed: None,
+            ending: None,
+            failures: 0,
+            problem: None,
+            incident: None,
+        }
+    }
+
+    pub(crate) fn step(&self) -> &Step {
+        &self.step
+    }
+
+    pub(crate) fn state(&self) -> ShardState {
+        self.state
+    }
+
+    pub(crate) fn durable(&self) -> Floor {
+        self.durable
+    }
+
+    pub(crate) fn problem(&self) -> Option<&Problem> {
+        self.problem.as_ref()
+    }
+
+    pub(crate) fn incident(&self) -> Option<&Incident> {
+        self.incident.as_ref()
+    }
+
+    pub(crate) fn handle(&mut self, input: Input) -> Vec<Effect> {
+        match (std::mem::replace(&mut self.step, Step::Rest), input) {
+            (_, Input::Stopped(incident)) => self.stop(incident),
+            (Step::AwaitWork, Input::NoWork) => self.rest(ShardState::Finished),
+            (Step::AwaitWork, Input::NoWorkYet) => {
+                self.state = ShardState::Idle;
+                self.problem = None;
+                self.go(Step::AwaitWork)
+            }
+            (Step::AwaitWork, Input::WorkAppeared) => {
+                self.state = if self.problem.is_some() { ShardState::Retrying } else { ShardState::Opening };
+                self.go(Step::Fence)
+            }
+            (Step::Backoff(_), Input::BackoffElapsed) if self.epoch_at_fence.is_some() => self.go(Step::Look),
+            (Step::Backoff(_), Input::BackoffElapsed) => self.go(Step::AwaitWork),
+            (Step::Look, Input::Looked(seen)) | (Step::Fence, Input::Restored(seen))
+                if self.replaced_by(seen.as_ref()) =>
+            {
+                self.rest(ShardState::Fenced)
+            }
+            (Step::Look, Input::Looked(_)) => self.go(Step::Fence),
+            (Step::Fence, Input::Restored(restored)) => self.claim(restored),
+            (Step::Flow, Input::Cut { moved, ending }) => self.cut(moved, ending),
+            (Step::Commit(attempt), Input::CommitEnded(outcome, duration)) => self.conclude(attempt, outcome, duration),
+            (Step::Flow, Input::Failed(problem, duration)) => {
+                let attempt = self.next_checkpoint(Positions::new());
+                self.conclude(attempt, CommitOutcome::NotCommitted(problem, None), duration)
+            }
+            (_, Input::Failed(problem, _)) => self.retry(problem),
+            (step, input) => unreachable!("the driver answered {step:?} with {input:?}"),
+        }
+    }
+
+    fn replaced_by(&self, seen: Option<&Checkpoint>) -> bool {
+        seen.zip(self.epoch_at_fence)
+            .is_some_and(|(seen, epoch)| seen.owner.grant != self.owner.grant && seen.epoch > epoch)
+    }
+
+    fn claim(&mut self, restored: Option<Checkpoint>) -> Vec<Effect> {
+        let found = restored.as_ref().map_or_else(Floor::default, floor_of);
+        if found < self.durable {
+            let shows = match restored {
+                Some(_) => format!("only checkpoint {} of epoch {}", found.checkpoint_id, found.epoch),
+                None => "none".to_owned(),
+            };
+            let Floor { epoch, checkpoint_id } = self.durable;
+            let message =
+                format!("checkpoint {checkpoint_id} of epoch {epoch} was committed, but the sink shows {shows}");
+            return self.stop(Incident::new(self.shard, IncidentReason::CheckpointMissing, epoch, message));
+        }
+        self.durable = found;
+        self.epoch_at_fence = Some(found.epoch);
+        self.go(Step::Commit(Checkpoint {
+            owner: self.owner.clone(),
+            epoch: found.epoch.saturating_add(1),
+            checkpoint_id: found.checkpoint_id.saturating_add(1),
+            positions: restored.map(|checkpoint| checkpoint.positions).unwrap_or_default(),
+        }))
+    }
+
+    fn cut(&mut self, moved: Option<Positions>, ending: Option<Ending>) -> Vec<Effect> {
+        self.ending = ending;
+        match moved {
+            Some(moved) => self.go(Step::Commit(self.next_checkpoint(moved))),
+            None => self.go_on(),
+        }
+    }
+
+    fn next_checkpoint(&self, moved: Positions) -> Checkpoint {
+        let mut next = self.committed.clone().expect("records flow only after a claim");
+        next.checkpoint_id = next.checkpoint_id.saturating_add(1);
+        next.positions.extend(moved);
+        next
+    }
+
+    fn conclude(&mut self, attempt: Checkpoint, outcome: CommitOutcome, duration: Duration) -> Vec<Effect> {
+        let (problem, failure_disposition) = match outcome {
+            CommitOutcome::Committed => (None, None),
+            CommitOutcome::CommittedButClosed(problem) => (Some(problem), None),
+            CommitOutcome::NotCommitted(problem, _) => (Some(problem), Some(FailureDisposition::Retryable)),
+            CommitOutcome::Unknown(problem) => (Some(problem), Some(FailureDisposition::RequiresRecovery)),
+        };
+        let result = CheckpointResult {
+            success: failure_disposition.is_none(),
+            checkpoint_id: attempt.checkpoint_id,
+            epoch: attempt.epoch,
+            duration,
+            error: problem.as_ref().map(ToString::to_string),
+            failure_disposition,
+        };
+        let mut effects = vec![Effect::Record(result.clone())];
+        if result.requires_recovery() && self.incident.is_none() {
+            self.incident = Some(self.in_doubt(&result));
+        }
+        if result.success {
+            self.durable = floor_of(&attempt);
+            self.incident = None;
+            if self.committed.is_some() {
+                self.failures = 0;
+                effects.push(Effect::Acknowledge);
+            } else if problem.is_none() {
+                effects.push(Effect::StartReading(attempt.positions.clone()));
+            }
+            self.committed = Some(attempt);
+        }
+        effects.extend(match problem {
+            Some(problem) if !result.success || self.ending.is_none() => self.retry(problem),
+            _ => self.go_on(),
+        });
+        effects
+    }
+
+    fn in_doubt(&self, result: &CheckpointResult) -> Incident {
+        let message = format!(
+            "the answer to checkpoint {} was lost ({}). The shard fences the sink, reads the outcome back and goes on by itself",
+            result.checkpoint_id,
+            result.error.as_deref().unwrap_or_default(),
+        );
+        Incident::new(
+            self.shard,
+            IncidentReason::CommitInDoubt,
+            format!("{}/{}", result.epoch, result.checkpoint_id),
+            message,
+        )
+    }
+
+    fn go_on(&mut self) -> Vec<Effect> {
+        match self.ending {
+            Some(Ending::Drained) => self.rest(ShardState::Finished),
+            Some(Ending::Released) => self.rest(ShardState::Running),
+            None => {
+                self.state = ShardState::Running;
+                self.problem = None;
+                self.go(Step::Flow)
+            }
+        }
+    }
+
+    fn retry(&mut self, problem: Problem) -> Vec<Effect> {
+        self.state = ShardState::Retrying;
+        self.problem = Some(problem);
+        self.committed = None;
+        self.ending = None;
+        self.step = Step::Backoff(FIRST_BACKOFF.saturating_mul(1 << self.failures.min(16)).min(LONGEST_BACKOFF));
+        self.failures = self.failures.saturating_add(1);
+        vec![Effect::Close]
+    }
+
+    fn stop(&mut self, incident: Incident) -> Vec<Effect> {
+        let effects = self.rest(ShardState::Stopped);
+        self.incident = Some(incident);
+        effects
+    }
+
+    fn rest(&mut self, state: ShardState) -> Vec<Effect> {
+        self.state = state;
+        self.step = Step::Rest;
+        self.problem = None;
+        self.incident = None;
+        vec![Effect::Close]
+    }
+
+    fn go(&mut self, step: Step) -> Vec<Effect> {
+        self.step = step;
+        Vec::new()
+    }
+}
+
+fn floor_of(checkpoint: &Checkpoint) -> Floor {
+    Floor { epoch: checkpoint.epoch, checkpoint_id: checkpoint.checkpoint_id }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,20 @@
+//! Runs a source into a sink, exactly once.
+//!
+//! Each granted shard has a task that drives its state machine. Records move on pipeline threads, to which that task lends
+//! the shard's lanes and writer between one cut and the next.
+
+mod builder;
+mod flow;
+mod hub;
+mod machine;
+mod monitor;
+mod origin;
+mod session;
+mod shard;
+mod supervisor;
+#[cfg(test)]
+mod tests;
+mod threads;
+
+pub use builder::{BuildError, Limits, Outcome, PipelineBuilder};
+pub use monitor::Monitor;

@@ -1,0 +1,243 @@
+//! Carries out the steps of one shard's state machine.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::flow::Flow;
+use super::machine::{Effect, Ending, Input, Machine, Step};
+use super::origin::{OpenError, decode};
+use super::session::Session;
+use super::supervisor::Shared;
+use crate::model::{
+    Checkpoint, Floor, Grant, Incident, Partition, Positions, Problem, ProblemReason, ShardReport, ShardState, Slot,
+    Stored, TimedResult, Watermarks,
+};
+use crate::ports::{CommitOutcome, RecordError, Refusal, SinkWriter, Source, SourceStatus};
+
+/// However long the interval, the first cut comes this soon, so that a broken sink shows early.
+const FIRST_CUT: Duration = Duration::from_secs(3);
+
+pub(super) struct Driver<S: Source> {
+    shared: Arc<Shared<S>>,
+    grant: Grant,
+    release: CancellationToken,
+    machine: Machine,
+    /// The writer between the fence and the claim. After that, the session has it.
+    claimant: Option<Box<dyn SinkWriter>>,
+    session: Option<Session<S>>,
+    next_cut: Instant,
+    cut_began: Instant,
+    cut: Watermarks,
+    refused: BTreeMap<Partition, RecordError>,
+    last_result: Option<TimedResult>,
+}
+
+impl<S: Source> Driver<S> {
+    pub(super) fn new(shared: Arc<Shared<S>>, grant: Grant, release: CancellationToken) -> Self {
+        Self {
+            machine: Machine::new(&grant, &shared.settings.uid, &shared.pod),
+            shared,
+            grant,
+            release,
+            claimant: None,
+            session: None,
+            next_cut: Instant::now(),
+            cut_began: Instant::now(),
+            cut: Watermarks::new(),
+            refused: BTreeMap::new(),
+            last_result: None,
+        }
+    }
+
+    /// Returns when the shard has been released. Only a cut and its commit are waited for; any other step is abandoned.
+    pub(super) async fn run(mut self) {
+        let release = self.release.clone();
+        loop {
+            self.publish();
+            let input = match self.machine.step().clone() {
+                Step::Flow => self.flow().await,
+                Step::Commit(checkpoint) => self.commit(&checkpoint).await,
+                step => match release.run_until_cancelled(self.open(step)).await {
+                    Some(input) => input,
+                    None => return,
+                },
+            };
+            self.apply(input);
+        }
+    }
+
+    fn apply(&mut self, input: Input) {
+        for effect in self.machine.handle(input) {
+            match effect {
+                Effect::Record(result) => {
+                    let attempt = TimedResult { shard: self.grant.shard, time: Timestamp::now(), result };
+                    self.shared.monitor.record(&attempt);
+                    self.last_result = Some(attempt);
+                }
+                Effect::Acknowledge => {
+                    if let Err(problem) = self.shared.hub.call(|source| source.commit(self.grant.shard, &self.cut)) {
+                        warn!(shard = %self.grant.shard, "the source did not take an acknowledgement: {problem}");
+                    }
+                }
+                Effect::StartReading(positions) => {
+                    if let Err(problem) = self.start_reading(&positions) {
+                        self.apply(Input::Failed(problem, Duration::ZERO));
+                    }
+                }
+                Effect::Close => {
+                    tokio::task::block_in_place(|| self.claimant = None);
+                    if let Some(session) = self.session.take() {
+                        session.close();
+                    }
+                }
+            }
+        }
+    }
+
+    async fn open(&mut self, step: Step) -> Input {
+        let shard = self.grant.shard;
+        let result = match step {
+            Step::AwaitWork => self.await_work().await,
+            Step::Look => self.look().await,
+            Step::Fence => self.fence().await,
+            Step::Backoff(wait) => {
+                // Jitter parts two processes that keep fencing each other.
+                tokio::time::sleep(wait.mul_f64(0.5 + fastrand::f64())).await;
+                Ok(Input::BackoffElapsed)
+            }
+            Step::Rest | Step::Flow | Step::Commit(_) => std::future::pending().await,
+        };
+        result.unwrap_or_else(|error| match error {
+            OpenError::Retry(problem) => Input::Failed(problem, Duration::ZERO),
+            OpenError::Stop(reason, message) => Input::Stopped(Incident::new(shard, reason, &message, &message)),
+        })
+    }
+
+    async fn await_work(&mut self) -> Result<Input, OpenError> {
+        let mut status = self.shared.hub.status();
+        let is_idle = self.machine.state() == ShardState::Idle;
+        let has_work = |status: &SourceStatus| !status.idle_shards.contains(&self.grant.shard);
+        if is_idle {
+            let _ = status.wait_for(|status| status.complete || has_work(status)).await;
+        }
+        self.shared.origin.ensure().await?;
+        let status = status.borrow();
+        Ok(match (has_work(&status), status.complete) {
+            (true, _) => Input::WorkAppeared,
+            (false, true) => Input::NoWork,
+            (false, false) => Input::NoWorkYet,
+        })
+    }
+
+    async fn look(&mut self) -> Result<Input, OpenError> {
+        self.shared.origin.ensure().await?;
+        Ok(Input::Looked(decode("checkpoint", self.shared.sink.look(Slot::Shard(self.grant.shard)).await?)?))
+    }
+
+    async fn fence(&mut self) -> Result<Input, OpenError> {
+        self.cut_began = Instant::now();
+        let opened = self.shared.sink.open(Slot::Shard(self.grant.shard)).await?;
+        self.claimant = Some(opened.writer);
+        Ok(Input::Restored(decode("checkpoint", opened.document)?))
+    }
+
+    fn start_reading(&mut self, positions: &Positions) -> Result<(), Problem> {
+        let writer = self.claimant.take().expect("a claim was just committed");
+        let flow = Flow::new(Arc::clone(&self.shared.stages), writer, self.refused.clone());
+        self.session = Some(Session::start(&self.shared, self.grant.shard, positions, flow)?);
+        self.next_cut = Instant::now() + self.shared.settings.interval.min(FIRST_CUT);
+        Ok(())
+    }
+
+    async fn flow(&mut self) -> Input {
+        let cut = match self.flow_until_cut().await {
+            Ok(ending) => self.take_cut(ending).await,
+            Err(problem) => Err(problem),
+        };
+        cut.unwrap_or_else(|problem| Input::Failed(problem, self.cut_began.elapsed()))
+    }
+
+    async fn flow_until_cut(&mut self) -> Result<Option<Ending>, Problem> {
+        loop {
+            let session = self.session.as_mut().expect("records flow only in a session");
+            let advanced = session.advance(self.next_cut, &self.release).await;
+            self.cut_began = Instant::now();
+            advanced?;
+            if let Some((problem, refusal)) = session.flow().failure.take() {
+                self.remember(refusal);
+                return Err(problem);
+            }
+            if self.release.is_cancelled() {
+                return Ok(Some(Ending::Released));
+            }
+            let exhausted = !session.has_lanes();
+            if exhausted && session.drained && session.incidents().is_empty() {
+                return Ok(Some(Ending::Drained));
+            }
+            let flow = session.flow();
+            if self.cut_began >= self.next_cut || flow.writer.wants_commit() || (exhausted && !flow.moved.is_empty()) {
+                return Ok(None);
+            }
+            self.publish();
+        }
+    }
+
+    async fn take_cut(&mut self, ending: Option<Ending>) -> Result<Input, Problem> {
+        let shard = self.grant.shard;
+        self.next_cut = self.cut_began + self.shared.settings.interval;
+        self.cut = self.session.as_mut().map(|session| std::mem::take(&mut session.flow().moved)).unwrap_or_default();
+        if self.cut.is_empty() {
+            return Ok(Input::Cut { moved: None, ending });
+        }
+        let (moved, confirmation) =
+            self.shared.hub.call(|source| (source.checkpoint(shard, &self.cut), source.confirm(shard, &self.cut)));
+        // Output without positions would be written again after a restart.
+        let moved =
+            moved?.ok_or_else(|| Problem::new(ProblemReason::InvalidSpec, "the source gave no positions for a cut"))?;
+        confirmation.await?;
+        Ok(Input::Cut { moved: Some(moved), ending })
+    }
+
+    async fn commit(&mut self, checkpoint: &Checkpoint) -> Input {
+        let writer = match &mut self.session {
+            Some(session) => &mut session.flow().writer,
+            None => self.claimant.as_mut().expect("a claim follows a fence"),
+        };
+        let outcome = writer.commit(checkpoint.encode()).await;
+        if let CommitOutcome::NotCommitted(_, refusal) = &outcome {
+            self.remember(refusal.clone());
+        }
+        Input::CommitEnded(outcome, self.cut_began.elapsed())
+    }
+
+    fn remember(&mut self, refusal: Option<Refusal>) {
+        self.refused.extend(refusal.map(|refusal| (refusal.lane, refusal.record)));
+    }
+
+    fn publish(&mut self) {
+        let mut report = ShardReport {
+            state: self.machine.state(),
+            releasing: self.release.is_cancelled(),
+            durable: if self.shared.volatile { Floor::default() } else { self.machine.durable() },
+            last_result: self.last_result.clone(),
+            problems: self.machine.problem().cloned().into_iter().collect(),
+            incidents: self.machine.incident().cloned().into_iter().collect(),
+            blocked: self.machine.state() == ShardState::Stopped,
+            ..ShardReport::granted(self.grant.clone())
+        };
+        if let Some(session) = &mut self.session {
+            report.lag = session.source.lag;
+            report.problems.extend(session.problems());
+            report.incidents.extend(session.incidents());
+            let all_committed = *self.machine.step() == Step::Flow && session.flow().moved.is_empty();
+            report.blocked = all_committed && !session.has_lanes() && !report.incidents.is_empty();
+        }
+        self.shared.monitor.publish(report);
+    }
+}

@@ -1,0 +1,284 @@
+//! Logs in, then starts and releases shards as grants come and go.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use serde_json::Value;
+use tokio::task::JoinSet;
+use tokio::time::{Interval, MissedTickBehavior};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::Monitor;
+use super::builder::{Outcome, PipelineBuilder, Settings};
+use super::flow::Stages;
+use super::hub::Hub;
+use super::origin::{OpenError, OriginKeeper};
+use super::shard::Driver;
+use super::threads::Threads;
+use crate::model::{Floor, Grant, GrantId, Identity, Origin, Problem, ProblemReason, Report, ShardId, ShardState};
+use crate::ports::{Coordinator, DEFAULT_COMPONENT_TYPE, Destination, Sink, Source, SourceContext};
+use crate::telemetry::SourceMetrics;
+
+const EVENT_POLL: Duration = Duration::from_millis(50);
+/// The source's status is read at one event poll in this many.
+const POLLS_PER_STATUS: u64 = 5;
+const LOGIN_RETRY: Duration = Duration::from_secs(2);
+const HEALTH_CHECK: Duration = Duration::from_secs(5);
+
+/// What all of a process's shards use.
+pub(super) struct Shared<S: Source> {
+    pub(super) settings: Settings,
+    pub(super) pod: String,
+    pub(super) volatile: bool,
+    pub(super) hub: Arc<Hub<S>>,
+    pub(super) sink: Arc<dyn Sink>,
+    pub(super) origin: OriginKeeper<S>,
+    pub(super) threads: Threads<S::Lane>,
+    pub(super) stages: Arc<Stages>,
+    pub(super) monitor: Monitor,
+}
+
+pub(super) async fn run<S: Source>(pipeline: PipelineBuilder<S>, stop: CancellationToken) -> Result<Outcome, Problem> {
+    let PipelineBuilder { mut source, sink, runtime, decoder, coordinator, monitor, settings } = pipeline;
+    sink.register_metrics(monitor.metrics());
+    let Some(destination) = stop.run_until_cancelled(connect(sink.as_ref(), &monitor)).await.transpose()? else {
+        return Ok(Outcome::Stopped);
+    };
+
+    let component_type = source.component_type();
+    let stages = Stages {
+        record_bytes: settings.limits.record_bytes,
+        framing: source.framing(),
+        decoder,
+        counters: monitor.read_counters(component_type),
+    };
+    let context = SourceContext {
+        shards: settings.shards,
+        buffer_bytes: settings.limits.source_buffer_bytes,
+        record_bytes: settings.limits.record_bytes,
+        destination: destination.clone(),
+        runtime,
+        metrics: (component_type != DEFAULT_COMPONENT_TYPE)
+            .then(|| SourceMetrics::new(monitor.metrics().clone(), component_type)),
+    };
+    tokio::task::block_in_place(|| source.open(context))?;
+    let hub = Arc::new(Hub::new(source));
+
+    let outcome = async {
+        let mut pump = Pump::new(Arc::clone(&hub), monitor.clone());
+        let Some(identity) = stop.run_until_cancelled(pump.until_logged_in()).await.transpose()? else {
+            return Ok(Outcome::Stopped);
+        };
+        let ours = Origin {
+            id: settings.id.clone(),
+            shards: settings.shards,
+            source: identity,
+            sink: destination.identity,
+            owner: settings.uid.clone(),
+            displaced: Vec::new(),
+            bounds: Value::Null,
+        };
+        let shared = Arc::new(Shared {
+            origin: OriginKeeper::new(Arc::clone(&sink), Arc::clone(&hub), ours),
+            threads: Threads::start(settings.shards)?,
+            pod: monitor.report().pod,
+            volatile: destination.volatile,
+            hub: Arc::clone(&hub),
+            stages: Arc::new(stages),
+            settings,
+            sink,
+            monitor,
+        });
+        shared.monitor.update(|report| report.ready = true);
+        supervise(shared, pump, coordinator, stop).await
+    }
+    .await;
+
+    let (flushed, closed) = hub.call(|source| (source.flush_commits(), source.close()));
+    if let Err(problem) = flushed.and(closed) {
+        warn!("while closing the source: {problem}");
+    }
+    outcome
+}
+
+async fn connect(sink: &dyn Sink, monitor: &Monitor) -> Result<Destination, Problem> {
+    loop {
+        let result = sink.connect().await;
+        monitor.set_problems("sink", result.clone().err().into_iter().collect());
+        match result {
+            Err(problem) if !problem.reason.is_fatal() => tokio::time::sleep(LOGIN_RETRY).await,
+            result => return result,
+        }
+    }
+}
+
+/// Serves the source's events and copies its status into the report.
+struct Pump<S: Source> {
+    hub: Arc<Hub<S>>,
+    monitor: Monitor,
+    ticks: Interval,
+    polls: u64,
+}
+
+impl<S: Source> Pump<S> {
+    fn new(hub: Arc<Hub<S>>, monitor: Monitor) -> Self {
+        let mut ticks = tokio::time::interval(EVENT_POLL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self { hub, monitor, ticks, polls: 0 }
+    }
+
+    /// Waits for the next poll, and says whether the status was refreshed in it.
+    async fn tick(&mut self) -> bool {
+        self.ticks.tick().await;
+        let refresh = self.polls.is_multiple_of(POLLS_PER_STATUS);
+        self.polls += 1;
+        self.monitor.set_problems("events", self.hub.pump(&self.monitor, refresh).err().into_iter().collect());
+        if refresh {
+            let status = self.hub.status();
+            let status = status.borrow();
+            self.monitor.set_problems("source", status.problems.clone());
+            self.monitor.update(|report| report.idle_shards.clone_from(&status.idle_shards));
+        }
+        refresh
+    }
+
+    async fn until_logged_in(&mut self) -> Result<Identity, Problem> {
+        loop {
+            if self.tick().await {
+                fatal_problem(&self.monitor.report())?;
+                if let Some(identity) = &self.hub.status().borrow().identity {
+                    return Ok(identity.clone());
+                }
+            }
+        }
+    }
+}
+
+async fn supervise<S: Source>(
+    shared: Arc<Shared<S>>,
+    mut pump: Pump<S>,
+    coordinator: Box<dyn Coordinator>,
+    stop: CancellationToken,
+) -> Result<Outcome, Problem> {
+    let is_sole_owner = coordinator.is_sole_owner();
+    let mut grants = coordinator.grants(shared.settings.shards).fuse();
+    let mut shards =
+        Shards { shared: Arc::clone(&shared), wanted: Vec::new(), held: BTreeMap::new(), tasks: JoinSet::new() };
+    let mut chores = JoinSet::new();
+    chores.spawn(check_sink(Arc::clone(&shared)));
+    chores.spawn(extend_bounds(Arc::clone(&shared)));
+    let mut ending = None;
+    while ending.is_none() || !shards.held.is_empty() {
+        tokio::select! {
+            refreshed = pump.tick() => if refreshed && is_sole_owner && ending.is_none() {
+                ending = conclusion(&shared.monitor.report(), shared.settings.shards);
+            },
+            Some(wanted) = grants.next() => shards.want(wanted),
+            Some(joined) = shards.tasks.join_next() => match joined {
+                Ok(shard) => shards.forget(shard),
+                Err(error) => std::panic::resume_unwind(error.into_panic()),
+            },
+            () = stop.cancelled(), if ending.is_none() => ending = Some(Ok(Outcome::Stopped)),
+        }
+        if ending.is_some() {
+            shared.monitor.update(|report| report.draining = true);
+            shards.wanted.clear();
+        }
+        shards.converge();
+    }
+    ending.unwrap_or(Ok(Outcome::Stopped))
+}
+
+struct Shards<S: Source> {
+    shared: Arc<Shared<S>>,
+    wanted: Vec<Grant>,
+    held: BTreeMap<ShardId, (GrantId, CancellationToken)>,
+    tasks: JoinSet<ShardId>,
+}
+
+impl<S: Source> Shards<S> {
+    fn want(&mut self, mut grants: Vec<Grant>) {
+        if self.shared.volatile {
+            grants.iter_mut().for_each(|grant| grant.floor = Floor::default());
+        }
+        if grants.iter().any(|grant| grant.floor > Floor::default()) {
+            self.shared.origin.expect_history();
+        }
+        self.wanted = grants;
+    }
+
+    fn converge(&mut self) {
+        for (id, release) in self.held.values() {
+            if self.wanted.iter().all(|grant| grant.id != *id) {
+                release.cancel();
+            }
+        }
+        for grant in self.wanted.iter().filter(|grant| grant.shard.0 < self.shared.settings.shards) {
+            self.held.entry(grant.shard).or_insert_with(|| {
+                let (shard, release) = (grant.shard, CancellationToken::new());
+                let driver = Driver::new(Arc::clone(&self.shared), grant.clone(), release.clone());
+                self.tasks.spawn(async move {
+                    driver.run().await;
+                    shard
+                });
+                (grant.id.clone(), release)
+            });
+        }
+    }
+
+    fn forget(&mut self, shard: ShardId) {
+        self.held.remove(&shard);
+        self.shared.monitor.withdraw(shard);
+    }
+}
+
+/// An idle pipeline writes nothing, so only this tells it that the sink has gone.
+async fn check_sink<S: Source>(shared: Arc<Shared<S>>) {
+    loop {
+        tokio::time::sleep(HEALTH_CHECK).await;
+        shared.monitor.set_problems("sink", shared.sink.connect().await.err().into_iter().collect());
+    }
+}
+
+/// Adds to the origin what the source could not resolve at first.
+async fn extend_bounds<S: Source>(shared: Arc<Shared<S>>) {
+    loop {
+        tokio::time::sleep(LOGIN_RETRY).await;
+        let is_due = shared.hub.status().borrow().bounds_due;
+        let result = if is_due { shared.origin.ensure().await } else { Ok(()) };
+        // The shards report what stops them.
+        let problem =
+            result.err().and_then(|error| if let OpenError::Retry(problem) = error { Some(problem) } else { None });
+        shared.monitor.set_problems("origin", problem.into_iter().collect());
+    }
+}
+
+fn fatal_problem(report: &Report) -> Result<(), Problem> {
+    let mut problems = report.problems.iter().chain(report.shards.values().flat_map(|shard| &shard.problems));
+    problems.find(|problem| problem.reason.is_fatal()).cloned().map_or(Ok(()), Err)
+}
+
+/// How a sole owner's run ends, once nothing is left for it to do.
+fn conclusion(report: &Report, shard_count: u16) -> Option<Result<Outcome, Problem>> {
+    if let Err(problem) = fatal_problem(report) {
+        return Some(Err(problem));
+    }
+    let shards = || report.shards.values();
+    if let Some(fenced) = shards().find(|shard| shard.state == ShardState::Fenced) {
+        let message = format!("another process with this pipeline's UID has claimed shard {}", fenced.grant.shard);
+        return Some(Err(Problem::new(ProblemReason::Retrying, message)));
+    }
+    if report.shards.len() < shard_count.into() {
+        return None;
+    }
+    if shards().all(|shard| shard.state == ShardState::Finished) {
+        return Some(Ok(Outcome::Finished));
+    }
+    let is_stuck = shards().any(|shard| shard.blocked)
+        && shards().all(|shard| shard.blocked || matches!(shard.state, ShardState::Finished | ShardState::Idle))
+        && (report.problems.is_empty() || shards().all(|shard| shard.state == ShardState::Stopped));
+    is_stuck.then(|| Ok(Outcome::NeedsAPerson(report.incidents().cloned().collect())))
+}

@@ -1,0 +1,103 @@
+//! The pipeline threads. Each runs the flows that are lent to it, until they are recalled or need attention.
+
+use std::num::NonZero;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::flow::Flow;
+use crate::model::{Problem, ProblemReason};
+use crate::ports::SourceLane;
+
+const SHORTEST_WAIT: Duration = Duration::from_millis(1);
+/// Also the longest that a recall can take on an idle thread.
+const LONGEST_WAIT: Duration = Duration::from_millis(25);
+
+pub(super) struct Threads<Lane: SourceLane>(Vec<Arc<Thread<Lane>>>);
+
+pub(super) struct Thread<Lane: SourceLane>(mpsc::Sender<Borrowed<Lane>>);
+
+struct Borrowed<Lane: SourceLane> {
+    flow: Flow<Lane>,
+    recalled: Arc<AtomicBool>,
+    back: oneshot::Sender<Flow<Lane>>,
+}
+
+pub(super) struct Loan<Lane: SourceLane> {
+    recalled: Arc<AtomicBool>,
+    back: oneshot::Receiver<Flow<Lane>>,
+}
+
+impl<Lane: SourceLane> Threads<Lane> {
+    /// One thread for each CPU that the process may use, and no more than there are shards.
+    pub(super) fn start(shards: u16) -> Result<Self, Problem> {
+        let count = std::thread::available_parallelism().map_or(1, NonZero::get).min(shards.into());
+        let start_one = |index: usize| {
+            let (sender, receiver) = mpsc::channel();
+            std::thread::Builder::new().name(format!("pipeline-{index}")).spawn(move || serve(&receiver)).map_err(
+                |error| Problem::new(ProblemReason::Retrying, format!("cannot start a pipeline thread: {error}")),
+            )?;
+            Ok(Arc::new(Thread(sender)))
+        };
+        (0..count).map(start_one).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// The thread with the fewest shards. A shard counts for as long as it keeps the handle.
+    pub(super) fn least_busy(&self) -> Arc<Thread<Lane>> {
+        Arc::clone(self.0.iter().min_by_key(|thread| Arc::strong_count(thread)).expect("there is at least one thread"))
+    }
+}
+
+impl<Lane: SourceLane> Thread<Lane> {
+    pub(super) fn lend(&self, flow: Flow<Lane>) -> Loan<Lane> {
+        let recalled = Arc::new(AtomicBool::new(false));
+        let (sender, back) = oneshot::channel();
+        // If the thread has panicked, the loan reports it.
+        let _ = self.0.send(Borrowed { flow, recalled: Arc::clone(&recalled), back: sender });
+        Loan { recalled, back }
+    }
+}
+
+impl<Lane: SourceLane> Loan<Lane> {
+    /// Gives the flow back when it needs attention, or once `until` has completed.
+    pub(super) async fn until(mut self, until: impl Future<Output = ()>) -> Flow<Lane> {
+        let flow = tokio::select! {
+            flow = &mut self.back => flow,
+            () = until => {
+                self.recalled.store(true, Ordering::Relaxed);
+                self.back.await
+            }
+        };
+        flow.expect("a pipeline thread panicked")
+    }
+}
+
+fn serve<Lane: SourceLane>(loans: &mpsc::Receiver<Borrowed<Lane>>) {
+    let mut held: Vec<Borrowed<Lane>> = Vec::new();
+    let mut wait = SHORTEST_WAIT;
+    let mut turn = 0;
+    loop {
+        if held.is_empty() {
+            let Ok(loan) = loans.recv() else { return };
+            held.push(loan);
+        }
+        held.extend(loans.try_iter());
+        let mut busy = held.iter_mut().fold(false, |busy, loan| loan.flow.sweep() | busy);
+        let due = |loan: &mut Borrowed<Lane>| {
+            loan.flow.take_alert() || loan.recalled.load(Ordering::Relaxed) || loan.back.is_closed()
+        };
+        for loan in held.extract_if(.., due) {
+            let _ = loan.back.send(loan.flow);
+        }
+        if !busy && !held.is_empty() {
+            turn = (turn + 1) % held.len();
+            match held[turn].flow.poll_next(wait) {
+                Some(gave) => busy = gave,
+                None => held.extend(loans.recv_timeout(wait)),
+            }
+        }
+        wait = if busy { SHORTEST_WAIT } else { (wait * 2).min(LONGEST_WAIT) };
+    }
+}

@@ -1,0 +1,68 @@
+//! From a spec to a running pipeline.
+
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use crate::api::{PipelineSpec, Revision, Secrets};
+use crate::connectors::kafka::{self, KafkaSink, KafkaSource};
+use crate::connectors::stdout::StdoutSink;
+use crate::model::{Problem, ProblemReason};
+use crate::ports::{Coordinator, Sink, SinkSettings, Source};
+use crate::runtime::{Limits, Monitor, Outcome, PipelineBuilder};
+
+/// The checks that need a connector's library, but no server and no secret.
+pub(crate) fn check_offline(spec: &PipelineSpec) -> Result<(), Problem> {
+    spec.source.kafka.iter().try_for_each(|source| kafka::check_config("source", source.connection()))?;
+    spec.sink.kafka.iter().try_for_each(|sink| kafka::check_config("sink", sink.connection()))
+}
+
+pub(crate) async fn run_pipeline(
+    revision: &Revision,
+    secrets: &(dyn Secrets + Sync),
+    coordinator: impl Coordinator,
+    monitor: Monitor,
+    shutdown: impl Future<Output = ()>,
+) -> Result<Outcome, Problem> {
+    let sink = sink(revision, secrets)?;
+    match &revision.spec.source.kafka {
+        Some(source) => {
+            builder(KafkaSource::from_spec(source, &revision.id, secrets)?, sink, revision)?
+                .with_coordinator(coordinator)
+                .with_monitor(monitor)
+                .run(shutdown)
+                .await
+        }
+        None => Err(Problem::new(ProblemReason::InvalidSpec, "spec.source names no source")),
+    }
+}
+
+/// Source and sink get half of the buffer each.
+fn settings(Revision { id, spec, .. }: &Revision) -> SinkSettings {
+    SinkSettings {
+        id: id.clone(),
+        shards: spec.shards,
+        interval: spec.interval(),
+        buffer_bytes: spec.buffer_bytes() / 2,
+        record_bytes: spec.record_bytes(),
+    }
+}
+
+fn sink(revision: &Revision, secrets: &dyn Secrets) -> Result<Arc<dyn Sink>, Problem> {
+    Ok(match &revision.spec.sink.kafka {
+        Some(sink) => Arc::new(KafkaSink::from_spec(sink, settings(revision), secrets)?),
+        None => Arc::new(StdoutSink::default()),
+    })
+}
+
+fn builder<S: Source>(source: S, sink: Arc<dyn Sink>, revision: &Revision) -> Result<PipelineBuilder<S>, Problem> {
+    let SinkSettings { id, shards, interval, buffer_bytes, record_bytes } = settings(revision);
+    let builder = PipelineBuilder::with_shared_sink(source, sink, Handle::current());
+    Ok(builder
+        .map_err(|error| Problem::new(ProblemReason::InvalidSpec, error.to_string()))?
+        .with_id(id)
+        .with_uid(&revision.uid)
+        .with_shards(shards)
+        .with_interval(interval)
+        .with_limits(Limits { source_buffer_bytes: buffer_bytes, record_bytes }))
+}

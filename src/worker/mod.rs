@@ -1,0 +1,58 @@
+//! Builds a pipeline from a spec and runs it, alone or under the operator.
+
+mod assemble;
+mod grants;
+mod server;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub(crate) use assemble::{check_offline, run_pipeline};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use self::grants::GrantBook;
+use crate::api::{Revision, SecretsDirectory, WorkerLayout};
+use crate::model::{Problem, ProblemReason};
+use crate::runtime::Monitor;
+
+/// How long a stopping worker waits for the operator to learn that its shards are free.
+const FAREWELL: Duration = Duration::from_secs(3);
+
+/// Serves the operator and runs the shards that it grants, until `stop`.
+pub(crate) async fn serve(
+    config: &Path,
+    secrets: &Path,
+    listener: TcpListener,
+    pod: &str,
+    stop: CancellationToken,
+) -> std::io::Result<()> {
+    let token = std::fs::read_to_string(secrets.join(WorkerLayout::TOKEN_FILE))?;
+    let monitor = Monitor::new(pod);
+    let book = GrantBook::new(monitor.clone());
+    let _server = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(
+        axum::serve(listener, server::router(book.clone(), &token)).into_future(),
+    ));
+
+    let secrets = SecretsDirectory(Some(secrets.to_owned()));
+    let ran = match read_revision(config) {
+        Ok(revision) => {
+            run_pipeline(&revision, &secrets, book.coordinator(), monitor.clone(), stop.cancelled()).await.map(drop)
+        }
+        Err(problem) => Err(problem),
+    };
+    // Exiting would only crash-loop. The pod stays to say what is wrong, and the fix brings a new revision.
+    monitor.set_problems("worker", ran.err().into_iter().collect());
+    stop.cancelled().await;
+    let _ = tokio::time::timeout(FAREWELL, book.until_settled()).await;
+    Ok(())
+}
+
+fn read_revision(directory: &Path) -> Result<Revision, Problem> {
+    let unreadable = |cause: String| {
+        Problem::new(ProblemReason::InvalidSpec, format!("this worker image cannot read the pipeline's spec: {cause}"))
+    };
+    let bytes =
+        std::fs::read(directory.join(WorkerLayout::REVISION_FILE)).map_err(|error| unreadable(error.to_string()))?;
+    serde_json::from_slice(&bytes).map_err(|error| unreadable(error.to_string()))
+}

@@ -1,0 +1,53 @@
+//! The worker's HTTP API: probes and metrics for anyone, reports and grants for whoever has the pipeline's token.
+
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, put};
+use axum::{Json, Router};
+use subtle::ConstantTimeEq;
+
+use super::grants::GrantBook;
+use crate::model::{GrantUpdate, PROTOCOL_VERSION, Report};
+use crate::telemetry::METRICS_CONTENT_TYPE;
+
+/// 256 grants take about 30 KiB.
+const LARGEST_BODY_BYTES: usize = 256 << 10;
+
+pub(super) fn router(book: GrantBook, token: &str) -> Router {
+    Router::new()
+        .route(&format!("/v{PROTOCOL_VERSION}/report"), get(report))
+        .route(&format!("/v{PROTOCOL_VERSION}/grants"), put(grants))
+        .route_layer(middleware::from_fn_with_state(format!("Bearer {token}"), authenticate))
+        .route("/healthz", get(StatusCode::OK))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .layer(DefaultBodyLimit::max(LARGEST_BODY_BYTES))
+        .with_state(book)
+}
+
+async fn authenticate(State(expected): State<String>, request: Request, next: Next) -> Response {
+    let given = request.headers().get(header::AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
+    if given.ct_eq(expected.as_bytes()).into() {
+        next.run(request).await
+    } else {
+        StatusCode::UNAUTHORIZED.into_response()
+    }
+}
+
+async fn report(State(book): State<GrantBook>) -> Json<Report> {
+    Json(book.report())
+}
+
+async fn grants(State(book): State<GrantBook>, Json(update): Json<GrantUpdate>) -> Result<Json<Report>, StatusCode> {
+    if book.accept(update) { Ok(Json(book.report())) } else { Err(StatusCode::CONFLICT) }
+}
+
+async fn ready(State(book): State<GrantBook>) -> StatusCode {
+    if book.monitor.report().ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+}
+
+async fn metrics(State(book): State<GrantBook>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, METRICS_CONTENT_TYPE)], book.monitor.metrics().render())
+}
