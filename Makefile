@@ -1,0 +1,40 @@
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+IMAGE ?= localhost/penstock:$(VERSION)
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+SCRIPTS := .ci/run e2e/lab $(wildcard e2e/*.sh e2e/image/*.sh e2e/lab.d/*.sh e2e/lab.d/bin/*)
+
+.PHONY: demo test lint image chart generate
+
+## Starts the lab, installs the chart, and mirrors a topic while scaling.
+demo:
+	e2e/lab up
+	e2e/lab install
+	e2e/lab exec e2e/demo.sh
+
+## Unit tests, then the tests on real Kafka and Kubernetes. `make test ONLY=name` picks some of the latter.
+test:
+	e2e/lab up
+	$(if $(ONLY),,cargo test --locked)
+	cargo test --locked --test lab --no-run
+	e2e/lab install
+	e2e/lab exec cargo test --locked --offline --test lab -- --test-threads=4 $(ONLY)
+
+lint:
+	e2e/lab tools
+	cargo fmt --check
+	cargo clippy --locked --all-targets --test lab -- -D warnings
+	shellcheck -x $(SCRIPTS)
+	e2e/lab tools helm lint --strict charts/penstock
+
+## An image archive, with no container engine.
+image:
+	cargo build --locked --release
+	e2e/image/archive.sh $(TARGET)/release/penstock dist/penstock-image.tar $(IMAGE)
+
+chart:
+	helm package charts/penstock --destination dist
+
+## Rewrites the files that are generated from the Rust types and the chart.
+generate:
+	PENSTOCK_REGENERATE=1 cargo test --locked --test offline generated
+	PENSTOCK_REGENERATE=1 e2e/lab tools cargo test --locked --test lab the_install_manifest

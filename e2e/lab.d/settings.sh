@@ -1,0 +1,36 @@
+# shellcheck shell=bash disable=SC2034
+# Paths, addresses and helpers that every part of the lab shares.
+PARTS=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+ROOT=$(readlink -f "$PARTS/../..")
+CACHE=${PENSTOCK_LAB:-${XDG_CACHE_HOME:-$HOME/.cache}/penstock-lab}
+TOOLS=$CACHE/tools
+STATE=$CACHE/state
+BINARY=${CARGO_TARGET_DIR:-$ROOT/target}/debug/penstock
+# The pods' bridge. Services listen here, since pods can reach it and there is no cluster DNS.
+IP=10.244.0.1
+export PATH=$TOOLS/bin:$PATH:/usr/sbin:/sbin
+
+say() { echo "lab: $*" >&2; }
+fail() { say "$@"; exit 1; }
+
+# Prints the first process of the lab's PID namespace. The command line is checked because a stored id can be reused.
+init_pid() {
+  local launcher
+  launcher=$(cat "$STATE/pid" 2>/dev/null) || return 1
+  grep -qaF lab.d/namespaces.sh "/proc/$launcher/cmdline" 2>/dev/null || return 1
+  pgrep -P "$launcher"
+}
+
+running() { [ -e "$STATE/ready" ] && init_pid >/dev/null; }
+
+# daemon LOG COMMAND...
+daemon() { "${@:2}" >"$STATE/log/$1" 2>&1 & }
+
+# await WHAT COMMAND...
+await() {
+  local deadline=$((SECONDS + 180))
+  until "${@:2}" >/dev/null 2>&1; do
+    ((SECONDS < deadline)) || fail "timed out waiting for $1"
+    sleep 0.5
+  done
+}

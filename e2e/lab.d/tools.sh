@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Installs what the lab and the build need and this machine lacks.
+set -euo pipefail
+# shellcheck source=e2e/lab.d/settings.sh
+source "$(dirname "$0")/settings.sh"
+
+PROGRAMS=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 etcd=3.4.16
+  minio-server=2025.01.20.14.49.07)
+ARTIFACTS=(org.apache.kafka:kafka_2.13:4.4.0 org.apache.kafka:kafka-tools:4.4.0 org.slf4j:slf4j-simple:1.7.36)
+# A command or file, and the Debian package that has it. Checking first leaves a Docker host's own containerd alone.
+PACKAGES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins iptables:iptables ip:iproute2
+  /usr/share/doc/busybox-static:busybox-static pgrep:procps openssl:openssl curl:curl kcat:kcat javac:default-jdk-headless
+  mvn:maven g++:g++ cmake:cmake make:make perl:perl curl-config:libcurl4-openssl-dev shellcheck:shellcheck
+  /etc/ssl/certs/ca-certificates.crt:ca-certificates)
+
+command -v cargo >/dev/null || fail "the lab needs Rust: install it with rustup"
+
+missing=()
+for entry in "${PACKAGES[@]}"; do
+  need=${entry%%:*}
+  [[ $need == /* && -e $need ]] || command -v "$need" >/dev/null || missing+=("${entry##*:}")
+done
+if ((${#missing[@]})); then
+  command -v apt-get >/dev/null || fail "the lab needs these Debian packages, or their equivalents: ${missing[*]}"
+  say "installing ${missing[*]}"
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+fi
+
+if [ "$(cat "$TOOLS/pins" 2>/dev/null)" != "${PROGRAMS[*]}" ]; then
+  installer=$(command -v micromamba || command -v mamba || command -v conda) || fail "the lab needs micromamba, mamba or conda"
+  say "installing ${PROGRAMS[*]}"
+  rm -rf "$TOOLS"
+  "$installer" create --quiet --yes --prefix "$TOOLS" --override-channels --channel conda-forge "${PROGRAMS[@]}" >/dev/null
+  echo "${PROGRAMS[*]}" >"$TOOLS/pins"
+fi
+
+kafka=$CACHE/kafka
+if [ "$(cat "$kafka/pins" 2>/dev/null)" != "${ARTIFACTS[*]}" ]; then
+  say "installing ${ARTIFACTS[*]}"
+  rm -rf "$kafka"
+  mkdir -p "$kafka"
+  {
+    echo '<project><modelVersion>4.0.0</modelVersion><groupId>lab</groupId><artifactId>kafka</artifactId><version>1</version>'
+    echo '<dependencies>'
+    for artifact in "${ARTIFACTS[@]}"; do
+      IFS=: read -r group name version <<<"$artifact"
+      echo "<dependency><groupId>$group</groupId><artifactId>$name</artifactId><version>$version</version></dependency>"
+    done
+    echo '</dependencies></project>'
+  } >"$kafka/pom.xml"
+  mvn -q -B -f "$kafka/pom.xml" dependency:copy-dependencies -DoutputDirectory=libs
+  echo "${ARTIFACTS[*]}" >"$kafka/pins"
+fi
+
+digest=$(cat "$ROOT"/e2e/witness/*.java | sha256sum)
+if [ "$(cat "$kafka/witness/digest" 2>/dev/null)" != "$digest" ]; then
+  javac -proc:none -cp "$kafka/libs/*" -d "$kafka/witness" "$ROOT"/e2e/witness/*.java
+  echo "$digest" >"$kafka/witness/digest"
+fi
