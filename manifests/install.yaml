@@ -1,0 +1,2277 @@
+# Generated from charts/penstock by `make generate`.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: penstock-system
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+# Source: penstock/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: penstock
+  namespace: "penstock-system"
+  labels:
+    app.kubernetes.io/name: penstock
+    app.kubernetes.io/instance: "penstock"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: penstock/templates/crd.yaml
+# Generated from src/api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: pipelines.penstock.dev
+spec:
+  group: penstock.dev
+  names:
+    categories:
+    - penstock
+    kind: Pipeline
+    plural: pipelines
+    singular: pipeline
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.readyReplicas
+      name: Replicas
+      type: integer
+    - jsonPath: .status.lag.records
+      name: Lag
+      type: integer
+    - jsonPath: .status.lastCheckpoint.time
+      name: Last checkpoint
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Moves records from a source to a sink, exactly once.
+        properties:
+          spec:
+            description: What to move, from where to where.
+            properties:
+              checkpoint:
+                description: When output and positions are committed.
+                nullable: true
+                properties:
+                  interval:
+                    description: "The time between commits, from 10ms to 10m. Readers see output this much later at most. Default: 1s."
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                type: object
+              id:
+                description: "Names the checkpoints: a Pipeline with the same id and sink resumes from them. Fixed. Default: `<namespace>.<name>`."
+                maxLength: 200
+                nullable: true
+                pattern: ^[A-Za-z0-9][A-Za-z0-9._-]*$
+                type: string
+              limits:
+                description: Bounds on memory.
+                nullable: true
+                properties:
+                  bufferBytes:
+                    description: "Each pod's budget for records on their way, at least 8Mi. Default: half the pod's memory limit, or else 128Mi."
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                    x-kubernetes-int-or-string: true
+                  recordBytes:
+                    description: "The largest record, counting key, headers and value; 512Mi at most. A larger one stops its partition. Default: 16Mi."
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                    x-kubernetes-int-or-string: true
+                type: object
+              pod:
+                description: Settings of the worker pods.
+                nullable: true
+                properties:
+                  affinity:
+                    description: The pods' affinity rules.
+                    nullable: true
+                    properties:
+                      nodeAffinity:
+                        description: Describes node affinity scheduling rules for the pod.
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              The scheduler will prefer to schedule pods to nodes that satisfy the affinity
+                              expressions specified by this field, but it may choose a node that violates one or
+                              more of the expressions. The node that is most preferred is the one with the
+                              greatest sum of weights, i.e. for each node that meets all of the scheduling
+                              requirements (resource request, requiredDuringScheduling affinity expressions, etc.),
+                              compute a sum by iterating through the elements of this field and adding "weight"
+                              to the sum if the node matches the corresponding matchExpressions; the node(s)
+                              with the highest sum are the most preferred.
+                            items:
+                              description: >-
+                                An empty preferred scheduling term matches all objects with implicit weight 0
+                                (i.e. it's a no-op). A null preferred scheduling term matches no objects (i.e. is
+                                also a no-op).
+                              properties:
+                                preference:
+                                  description: A node selector term, associated with the corresponding weight.
+                                  properties:
+                                    matchExpressions:
+                                      description: A list of node selector requirements by node's labels.
+                                      items:
+                                        description: >-
+                                          A node selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              Represents a key's relationship to a set of values. Valid operators are In,
+                                              NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              An array of string values. If the operator is In or NotIn, the values array
+                                              must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                              be empty. If the operator is Gt or Lt, the values array must have a single
+                                              element, which will be interpreted as an integer. This array is replaced during a
+                                              strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      description: A list of node selector requirements by node's fields.
+                                      items:
+                                        description: >-
+                                          A node selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              Represents a key's relationship to a set of values. Valid operators are In,
+                                              NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              An array of string values. If the operator is In or NotIn, the values array
+                                              must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                              be empty. If the operator is Gt or Lt, the values array must have a single
+                                              element, which will be interpreted as an integer. This array is replaced during a
+                                              strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                weight:
+                                  description: >-
+                                    Weight associated with matching the corresponding nodeSelectorTerm, in the
+                                    range 1-100.
+                                  format: int32
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              If the affinity requirements specified by this field are not met at scheduling
+                              time, the pod will not be scheduled onto the node. If the affinity requirements
+                              specified by this field cease to be met at some point during pod execution (e.g.
+                              due to an update), the system may or may not try to eventually evict the pod from
+                              its node.
+                            properties:
+                              nodeSelectorTerms:
+                                description: Required. A list of node selector terms. The terms are ORed.
+                                items:
+                                  description: >-
+                                    A null or empty node selector term matches no objects. The requirements of them
+                                    are ANDed. The TopologySelectorTerm type implements a subset of the
+                                    NodeSelectorTerm.
+                                  properties:
+                                    matchExpressions:
+                                      description: A list of node selector requirements by node's labels.
+                                      items:
+                                        description: >-
+                                          A node selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              Represents a key's relationship to a set of values. Valid operators are In,
+                                              NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              An array of string values. If the operator is In or NotIn, the values array
+                                              must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                              be empty. If the operator is Gt or Lt, the values array must have a single
+                                              element, which will be interpreted as an integer. This array is replaced during a
+                                              strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      description: A list of node selector requirements by node's fields.
+                                      items:
+                                        description: >-
+                                          A node selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              Represents a key's relationship to a set of values. Valid operators are In,
+                                              NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              An array of string values. If the operator is In or NotIn, the values array
+                                              must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                              be empty. If the operator is Gt or Lt, the values array must have a single
+                                              element, which will be interpreted as an integer. This array is replaced during a
+                                              strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        description: >-
+                          Describes pod affinity scheduling rules (e.g. co-locate this pod in the same
+                          node, zone, etc. as some other pod(s)).
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              The scheduler will prefer to schedule pods to nodes that satisfy the affinity
+                              expressions specified by this field, but it may choose a node that violates one or
+                              more of the expressions. The node that is most preferred is the one with the
+                              greatest sum of weights, i.e. for each node that meets all of the scheduling
+                              requirements (resource request, requiredDuringScheduling affinity expressions, etc.),
+                              compute a sum by iterating through the elements of this field and adding "weight"
+                              to the sum if the node has pods which matches the corresponding podAffinityTerm;
+                              the node(s) with the highest sum are the most preferred.
+                            items:
+                              description: >-
+                                The weights of all of the matched WeightedPodAffinityTerm fields are added
+                                per-node to find the most preferred node(s)
+                              properties:
+                                podAffinityTerm:
+                                  description: Required. A pod affinity term, associated with the corresponding weight.
+                                  properties:
+                                    labelSelector:
+                                      description: >-
+                                        A label query over a set of resources, in this case pods. If it's null, this
+                                        PodAffinityTerm matches with no Pods.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      description: >-
+                                        MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                        select the group of existing pods which pods will be taken into consideration for
+                                        the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                        labels will be ignored. The default value is empty. The same key is forbidden to
+                                        exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                        set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      description: >-
+                                        MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key notin
+                                        (value)` to select the group of existing pods which pods will be taken into
+                                        consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                        incoming pod labels will be ignored. The default value is empty. The same key is
+                                        forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                        cannot be set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      description: >-
+                                        A label query over the set of namespaces that the term applies to. The term is
+                                        applied to the union of the namespaces selected by this field and the ones listed
+                                        in the namespaces field. null selector and null or empty namespaces list means
+                                        "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      description: >-
+                                        namespaces specifies a static list of namespace names that the term applies to.
+                                        The term is applied to the union of the namespaces listed in this field and the
+                                        ones selected by namespaceSelector. null or empty namespaces list and null
+                                        namespaceSelector means "this pod's namespace".
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      description: >-
+                                        This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                        the pods matching the labelSelector in the specified namespaces, where
+                                        co-located is defined as running on a node whose value of the label with key topologyKey
+                                        matches that of any node on which any of the selected pods is running. Empty
+                                        topologyKey is not allowed.
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  description: >-
+                                    weight associated with matching the corresponding podAffinityTerm, in the range
+                                    1-100.
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              If the affinity requirements specified by this field are not met at scheduling
+                              time, the pod will not be scheduled onto the node. If the affinity requirements
+                              specified by this field cease to be met at some point during pod execution (e.g.
+                              due to a pod label update), the system may or may not try to eventually evict the
+                              pod from its node. When there are multiple elements, the lists of nodes
+                              corresponding to each podAffinityTerm are intersected, i.e. all terms must be satisfied.
+                            items:
+                              description: >-
+                                Defines a set of pods (namely those matching the labelSelector relative to the
+                                given namespace(s)) that this pod should be co-located (affinity) or not
+                                co-located (anti-affinity) with, where co-located is defined as running on a node whose
+                                value of the label with key <topologyKey> matches that of any node on which a pod
+                                of the set of pods is running
+                              properties:
+                                labelSelector:
+                                  description: >-
+                                    A label query over a set of resources, in this case pods. If it's null, this
+                                    PodAffinityTerm matches with no Pods.
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: >-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                        "key", the operator is "In", and the values array contains only "value". The
+                                        requirements are ANDed.
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  description: >-
+                                    MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                    into consideration. The keys are used to lookup values from the incoming pod
+                                    labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                    select the group of existing pods which pods will be taken into consideration for
+                                    the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                    labels will be ignored. The default value is empty. The same key is forbidden to
+                                    exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                    set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  description: >-
+                                    MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                    into consideration. The keys are used to lookup values from the incoming pod
+                                    labels, those key-value labels are merged with `labelSelector` as `key notin
+                                    (value)` to select the group of existing pods which pods will be taken into
+                                    consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                    incoming pod labels will be ignored. The default value is empty. The same key is
+                                    forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                    cannot be set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  description: >-
+                                    A label query over the set of namespaces that the term applies to. The term is
+                                    applied to the union of the namespaces selected by this field and the ones listed
+                                    in the namespaces field. null selector and null or empty namespaces list means
+                                    "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: >-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                        "key", the operator is "In", and the values array contains only "value". The
+                                        requirements are ANDed.
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  description: >-
+                                    namespaces specifies a static list of namespace names that the term applies to.
+                                    The term is applied to the union of the namespaces listed in this field and the
+                                    ones selected by namespaceSelector. null or empty namespaces list and null
+                                    namespaceSelector means "this pod's namespace".
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  description: >-
+                                    This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                    the pods matching the labelSelector in the specified namespaces, where
+                                    co-located is defined as running on a node whose value of the label with key topologyKey
+                                    matches that of any node on which any of the selected pods is running. Empty
+                                    topologyKey is not allowed.
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        description: >-
+                          Describes pod anti-affinity scheduling rules (e.g. avoid putting this pod in
+                          the same node, zone, etc. as some other pod(s)).
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              The scheduler will prefer to schedule pods to nodes that satisfy the
+                              anti-affinity expressions specified by this field, but it may choose a node that violates
+                              one or more of the expressions. The node that is most preferred is the one with
+                              the greatest sum of weights, i.e. for each node that meets all of the scheduling
+                              requirements (resource request, requiredDuringScheduling anti-affinity expressions,
+                              etc.), compute a sum by iterating through the elements of this field and adding
+                              "weight" to the sum if the node has pods which matches the corresponding
+                              podAffinityTerm; the node(s) with the highest sum are the most preferred.
+                            items:
+                              description: >-
+                                The weights of all of the matched WeightedPodAffinityTerm fields are added
+                                per-node to find the most preferred node(s)
+                              properties:
+                                podAffinityTerm:
+                                  description: Required. A pod affinity term, associated with the corresponding weight.
+                                  properties:
+                                    labelSelector:
+                                      description: >-
+                                        A label query over a set of resources, in this case pods. If it's null, this
+                                        PodAffinityTerm matches with no Pods.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      description: >-
+                                        MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                        select the group of existing pods which pods will be taken into consideration for
+                                        the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                        labels will be ignored. The default value is empty. The same key is forbidden to
+                                        exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                        set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      description: >-
+                                        MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key notin
+                                        (value)` to select the group of existing pods which pods will be taken into
+                                        consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                        incoming pod labels will be ignored. The default value is empty. The same key is
+                                        forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                        cannot be set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      description: >-
+                                        A label query over the set of namespaces that the term applies to. The term is
+                                        applied to the union of the namespaces selected by this field and the ones listed
+                                        in the namespaces field. null selector and null or empty namespaces list means
+                                        "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      description: >-
+                                        namespaces specifies a static list of namespace names that the term applies to.
+                                        The term is applied to the union of the namespaces listed in this field and the
+                                        ones selected by namespaceSelector. null or empty namespaces list and null
+                                        namespaceSelector means "this pod's namespace".
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      description: >-
+                                        This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                        the pods matching the labelSelector in the specified namespaces, where
+                                        co-located is defined as running on a node whose value of the label with key topologyKey
+                                        matches that of any node on which any of the selected pods is running. Empty
+                                        topologyKey is not allowed.
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  description: >-
+                                    weight associated with matching the corresponding podAffinityTerm, in the range
+                                    1-100.
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            description: >-
+                              If the anti-affinity requirements specified by this field are not met at
+                              scheduling time, the pod will not be scheduled onto the node. If the anti-affinity
+                              requirements specified by this field cease to be met at some point during pod
+                              execution (e.g. due to a pod label update), the system may or may not try to eventually
+                              evict the pod from its node. When there are multiple elements, the lists of nodes
+                              corresponding to each podAffinityTerm are intersected, i.e. all terms must be
+                              satisfied.
+                            items:
+                              description: >-
+                                Defines a set of pods (namely those matching the labelSelector relative to the
+                                given namespace(s)) that this pod should be co-located (affinity) or not
+                                co-located (anti-affinity) with, where co-located is defined as running on a node whose
+                                value of the label with key <topologyKey> matches that of any node on which a pod
+                                of the set of pods is running
+                              properties:
+                                labelSelector:
+                                  description: >-
+                                    A label query over a set of resources, in this case pods. If it's null, this
+                                    PodAffinityTerm matches with no Pods.
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: >-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                        "key", the operator is "In", and the values array contains only "value". The
+                                        requirements are ANDed.
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  description: >-
+                                    MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                    into consideration. The keys are used to lookup values from the incoming pod
+                                    labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                    select the group of existing pods which pods will be taken into consideration for
+                                    the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                    labels will be ignored. The default value is empty. The same key is forbidden to
+                                    exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                    set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  description: >-
+                                    MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                    into consideration. The keys are used to lookup values from the incoming pod
+                                    labels, those key-value labels are merged with `labelSelector` as `key notin
+                                    (value)` to select the group of existing pods which pods will be taken into
+                                    consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                    incoming pod labels will be ignored. The default value is empty. The same key is
+                                    forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                    cannot be set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  description: >-
+                                    A label query over the set of namespaces that the term applies to. The term is
+                                    applied to the union of the namespaces selected by this field and the ones listed
+                                    in the namespaces field. null selector and null or empty namespaces list means
+                                    "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: >-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                        "key", the operator is "In", and the values array contains only "value". The
+                                        requirements are ANDed.
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  description: >-
+                                    namespaces specifies a static list of namespace names that the term applies to.
+                                    The term is applied to the union of the namespaces listed in this field and the
+                                    ones selected by namespaceSelector. null or empty namespaces list and null
+                                    namespaceSelector means "this pod's namespace".
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  description: >-
+                                    This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                    the pods matching the labelSelector in the specified namespaces, where
+                                    co-located is defined as running on a node whose value of the label with key topologyKey
+                                    matches that of any node on which any of the selected pods is running. Empty
+                                    topologyKey is not allowed.
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the pods.
+                    nullable: true
+                    type: object
+                  image:
+                    description: >-
+                      Another worker image. Refused unless the chart sets
+                      `workers.allowImageOverride`.
+                    nullable: true
+                    type: string
+                  imagePullSecrets:
+                    description: >-
+                      Secrets in this namespace to pull the image with, beside those that the chart
+                      names.
+                    items:
+                      description: >-
+                        LocalObjectReference contains enough information to let you locate the
+                        referenced object inside the same namespace.
+                      properties:
+                        name:
+                          description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    nullable: true
+                    type: array
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Further labels for the pods.
+                    nullable: true
+                    type: object
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: The labels that a pod's node must have.
+                    nullable: true
+                    type: object
+                  priorityClassName:
+                    description: The pods' priority class.
+                    nullable: true
+                    type: string
+                  resources:
+                    description: "The worker's requests and limits. Default: requests of 100m CPU and 256Mi, and no limits."
+                    nullable: true
+                    properties:
+                      claims:
+                        description: |-
+                          Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                          This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                          This field is immutable. It can only be set for containers.
+                        items:
+                          description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                          properties:
+                            name:
+                              description: >-
+                                Name must match the name of one entry in pod.spec.resourceClaims of the Pod
+                                where this field is used. It makes that resource available inside a container.
+                              type: string
+                            request:
+                              description: >-
+                                Request is the name chosen for a request in the referenced claim. If empty,
+                                everything from the claim is made available, otherwise only the result of this
+                                request.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          x-kubernetes-int-or-string: true
+                        description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                        type: object
+                      requests:
+                        additionalProperties:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          x-kubernetes-int-or-string: true
+                        description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                        type: object
+                    type: object
+                  serviceAccountName:
+                    description: The pods' service account. Its Kubernetes API token is not mounted.
+                    nullable: true
+                    type: string
+                  tolerations:
+                    description: The taints that the pods tolerate.
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: >-
+                            Effect indicates the taint effect to match. Empty means match all taint
+                            effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: >-
+                            Key is the taint key that the toleration applies to. Empty means match all
+                            taint keys. If the key is empty, operator must be Exists; this combination means to
+                            match all values and all keys.
+                          type: string
+                        operator:
+                          description: >-
+                            Operator represents a key's relationship to the value. Valid operators are
+                            Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                            that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: >-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                            default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                            and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: >-
+                            Value is the taint value the toleration matches to. If the operator is Exists,
+                            the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    nullable: true
+                    type: array
+                  topologySpreadConstraints:
+                    description: How the pods are spread over nodes and zones.
+                    items:
+                      description: >-
+                        TopologySpreadConstraint specifies how to spread matching pods among the given
+                        topology.
+                      properties:
+                        labelSelector:
+                          description: >-
+                            LabelSelector is used to find matching pods. Pods that match this label
+                            selector are counted to determine the number of pods in their corresponding topology
+                            domain.
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                        matchLabelKeys:
+                          description: |-
+                            MatchLabelKeys is a set of pod label keys to select the pods over which spreading will be calculated. The keys are used to lookup values from the incoming pod labels, those key-value labels are ANDed with labelSelector to select the group of existing pods over which spreading will be calculated for the incoming pod. The same key is forbidden to exist in both MatchLabelKeys and LabelSelector. MatchLabelKeys cannot be set when LabelSelector isn't set. Keys that don't exist in the incoming pod labels will be ignored. A null or empty list means only match against labelSelector.
+
+                            This is a beta field and requires the MatchLabelKeysInPodTopologySpread feature gate to be enabled (enabled by default).
+                          items:
+                            type: string
+                          type: array
+                        maxSkew:
+                          description: "MaxSkew describes the degree to which pods may be unevenly distributed. When `whenUnsatisfiable=DoNotSchedule`, it is the maximum permitted difference between the number of matching pods in the target topology and the global minimum. The global minimum is the minimum number of matching pods in an eligible domain or zero if the number of eligible domains is less than MinDomains. For example, in a 3-zone cluster, MaxSkew is set to 1, and pods with the same labelSelector spread as 2/2/1: In this case, the global minimum is 1. | zone1 | zone2 | zone3 | |  P P  |  P P  |   P   | - if MaxSkew is 1, incoming pod can only be scheduled to zone3 to become 2/2/2; scheduling it onto zone1(zone2) would make the ActualSkew(3-1) on zone1(zone2) violate MaxSkew(1). - if MaxSkew is 2, incoming pod can be scheduled onto any zone. When `whenUnsatisfiable=ScheduleAnyway`, it is used to give higher precedence to topologies that satisfy it. It's a required field. Default value is 1 and 0 is not allowed."
+                          format: int32
+                          type: integer
+                        minDomains:
+                          description: |-
+                            MinDomains indicates a minimum number of eligible domains. When the number of eligible domains with matching topology keys is less than minDomains, Pod Topology Spread treats "global minimum" as 0, and then the calculation of Skew is performed. And when the number of eligible domains with matching topology keys equals or greater than minDomains, this value has no effect on scheduling. As a result, when the number of eligible domains is less than minDomains, scheduler won't schedule more than maxSkew Pods to those domains. If value is nil, the constraint behaves as if MinDomains is equal to 1. Valid values are integers greater than 0. When value is not nil, WhenUnsatisfiable must be DoNotSchedule.
+
+                            For example, in a 3-zone cluster, MaxSkew is set to 2, MinDomains is set to 5 and pods with the same labelSelector spread as 2/2/2: | zone1 | zone2 | zone3 | |  P P  |  P P  |  P P  | The number of domains is less than 5(MinDomains), so "global minimum" is treated as 0. In this situation, new pod with the same labelSelector cannot be scheduled, because computed skew will be 3(3 - 0) if new Pod is scheduled to any of the three zones, it will violate MaxSkew.
+                          format: int32
+                          type: integer
+                        nodeAffinityPolicy:
+                          description: |-
+                            NodeAffinityPolicy indicates how we will treat Pod's nodeAffinity/nodeSelector when calculating pod topology spread skew. Options are: - Honor: only nodes matching nodeAffinity/nodeSelector are included in the calculations. - Ignore: nodeAffinity/nodeSelector are ignored. All nodes are included in the calculations.
+
+                            If this value is nil, the behavior is equivalent to the Honor policy.
+                          type: string
+                        nodeTaintsPolicy:
+                          description: |-
+                            NodeTaintsPolicy indicates how we will treat node taints when calculating pod topology spread skew. Options are: - Honor: nodes without taints, along with tainted nodes for which the incoming pod has a toleration, are included. - Ignore: node taints are ignored. All nodes are included.
+
+                            If this value is nil, the behavior is equivalent to the Ignore policy.
+                          type: string
+                        topologyKey:
+                          description: >-
+                            TopologyKey is the key of node labels. Nodes that have a label with this key
+                            and identical values are considered to be in the same topology. We consider each
+                            <key, value> as a "bucket", and try to put balanced number of pods into each
+                            bucket. We define a domain as a particular instance of a topology. Also, we define an
+                            eligible domain as a domain whose nodes meet the requirements of
+                            nodeAffinityPolicy and nodeTaintsPolicy. e.g. If TopologyKey is "kubernetes.io/hostname", each
+                            Node is a domain of that topology. And, if TopologyKey is
+                            "topology.kubernetes.io/zone", each zone is a domain of that topology. It's a required field.
+                          type: string
+                        whenUnsatisfiable:
+                          description: |-
+                            WhenUnsatisfiable indicates how to deal with a pod if it doesn't satisfy the spread constraint. - DoNotSchedule (default) tells the scheduler not to schedule it. - ScheduleAnyway tells the scheduler to schedule the pod in any location,
+                              but giving higher precedence to topologies that would help reduce the
+                              skew.
+                            A constraint is considered "Unsatisfiable" for an incoming pod if and only if every possible node assignment for that pod would violate "MaxSkew" on some topology. For example, in a 3-zone cluster, MaxSkew is set to 1, and pods with the same labelSelector spread as 3/1/1: | zone1 | zone2 | zone3 | | P P P |   P   |   P   | If WhenUnsatisfiable is set to DoNotSchedule, incoming pod can only be scheduled to zone2(zone3) to become 3/2/1(3/1/2) as ActualSkew(2-1) on zone2(zone3) satisfies MaxSkew(1). In other words, the cluster can still be imbalanced, but scheduler won't make it *more* imbalanced. It's a required field.
+                          type: string
+                      required:
+                      - maxSkew
+                      - topologyKey
+                      - whenUnsatisfiable
+                      type: object
+                    nullable: true
+                    type: array
+                type: object
+              replicas:
+                description: "The number of worker pods. Default: 1."
+                format: int32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              shards:
+                default: 16
+                description: >-
+                  How many slices the work is cut into, and so the most pods that can share it.
+                  Fixed.
+                format: uint16
+                maximum: 256.0
+                minimum: 1.0
+                type: integer
+              sink:
+                description: Where records go. It also holds the checkpoints.
+                properties:
+                  kafka:
+                    description: Writes Kafka topics, in transactions.
+                    nullable: true
+                    properties:
+                      bootstrapServers:
+                        description: "`host:port` of one or more brokers."
+                        items:
+                          type: string
+                        minItems: 1
+                        type: array
+                      checkpointTopic:
+                        description: "The compacted topic that holds the checkpoints. Fixed. Default: `penstock.<id>.checkpoints`."
+                        maxLength: 249
+                        nullable: true
+                        pattern: ^[A-Za-z0-9._-]+$
+                        type: string
+                      compression:
+                        description: "The codec of the batches that are written. Default: `Lz4`."
+                        enum:
+                        - None
+                        - Gzip
+                        - Snappy
+                        - Lz4
+                        - Zstd
+                        - null
+                        nullable: true
+                        type: string
+                      config:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: >-
+                          Further librdkafka properties, for tuning. Those that could break a guarantee
+                          are refused.
+                        type: object
+                      createTopics:
+                        description: How missing targets are created.
+                        nullable: true
+                        properties:
+                          configs:
+                            additionalProperties:
+                              x-kubernetes-int-or-string: true
+                            description: Topic settings for a new target. They win over copied ones.
+                            type: object
+                          copyConfigs:
+                            description: "Whether a new target gets the source topic's clean-up policy, retention and size limit. Default: true."
+                            nullable: true
+                            type: boolean
+                          enabled:
+                            description: "Whether to create missing targets and, under `Preserve`, add partitions to them. Default: true."
+                            nullable: true
+                            type: boolean
+                          partitions:
+                            description: "A new target's partition count. `Preserve` raises it to the source's. Default: the source's."
+                            format: int32
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          replicationFactor:
+                            description: "The replication factor of new targets and of the checkpoint topic. Default: the broker's."
+                            format: int32
+                            maximum: 32767.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        type: object
+                      partitioning:
+                        description: |-
+                          `Preserve` keeps each record's partition number. `Key` hashes its key as Java clients do. Default: `Preserve` if
+                          `topic` has `{topic}`, or else `Key`.
+                        enum:
+                        - Preserve
+                        - Key
+                        - null
+                        nullable: true
+                        type: string
+                      sasl:
+                        description: Logs in with a user name and password.
+                        nullable: true
+                        properties:
+                          mechanism:
+                            description: "The mechanism. Default: `ScramSha512`."
+                            enum:
+                            - Plain
+                            - ScramSha256
+                            - ScramSha512
+                            - null
+                            nullable: true
+                            type: string
+                          password:
+                            description: The user's password.
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                          username:
+                            description: The user's name.
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                        required:
+                        - password
+                        - username
+                        type: object
+                      tls:
+                        description: "Turns on TLS, with host name checks. `tls: {}` trusts the public roots."
+                        nullable: true
+                        properties:
+                          ca:
+                            description: The CAs to trust, instead of the public roots.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                          certificate:
+                            description: The client's certificate, for mutual TLS.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                          key:
+                            description: The client's private key, not encrypted.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set certificate and key together
+                          rule: has(self.certificate) == has(self.key)
+                      topic:
+                        description: "The target's name, in which `{topic}` stands for the source topic's. Default: `{topic}`."
+                        maxLength: 249
+                        nullable: true
+                        pattern: ^([A-Za-z0-9._-]|\{topic\})+$
+                        type: string
+                      transactionalIdPrefix:
+                        description: "Transactional ids are this, a hyphen, and a shard's number or `origin`. Fixed. Default: `penstock.<id>`."
+                        maxLength: 240
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    required:
+                    - bootstrapServers
+                    type: object
+                    x-kubernetes-validations:
+                    - message: checkpointTopic is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.checkpointTopic) == has(oldSelf.checkpointTopic) &&
+                        (!has(self.checkpointTopic) || self.checkpointTopic == oldSelf.checkpointTopic)
+                    - message: transactionalIdPrefix is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.transactionalIdPrefix) == has(oldSelf.transactionalIdPrefix) &&
+                        (!has(self.transactionalIdPrefix) || self.transactionalIdPrefix ==
+                        oldSelf.transactionalIdPrefix)
+                  stdout:
+                    additionalProperties: false
+                    description: >-
+                      Prints each record as a line of JSON. It keeps no progress, so a restart prints
+                      records again.
+                    nullable: true
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of kafka, stdout
+                  rule: "[has(self.kafka), has(self.stdout)].exists_one(set, set)"
+              source:
+                description: Where records come from.
+                properties:
+                  kafka:
+                    description: Reads Kafka topics.
+                    nullable: true
+                    properties:
+                      bootstrapServers:
+                        description: "`host:port` of one or more brokers."
+                        items:
+                          type: string
+                        minItems: 1
+                        type: array
+                      config:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: >-
+                          Further librdkafka properties, for tuning. Those that could break a guarantee
+                          are refused.
+                        type: object
+                      consumerGroup:
+                        description: "The group that positions are copied to, for lag tools. It is never read back. Default: `penstock.<id>`."
+                        maxLength: 249
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      excludeTopics:
+                        description: >-
+                          Leaves out topics that `topicPattern` matches. Each entry is a name or a
+                          regular expression for a whole name.
+                        items:
+                          type: string
+                        type: array
+                      sasl:
+                        description: Logs in with a user name and password.
+                        nullable: true
+                        properties:
+                          mechanism:
+                            description: "The mechanism. Default: `ScramSha512`."
+                            enum:
+                            - Plain
+                            - ScramSha256
+                            - ScramSha512
+                            - null
+                            nullable: true
+                            type: string
+                          password:
+                            description: The user's password.
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                          username:
+                            description: The user's name.
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                        required:
+                        - password
+                        - username
+                        type: object
+                      startFrom:
+                        description: "Where the first run starts. Partitions that appear later start at their beginning. Default: `position: Earliest`."
+                        nullable: true
+                        properties:
+                          consumerGroup:
+                            description: The offsets that this consumer group has committed.
+                            maxLength: 249
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          offsets:
+                            description: An offset for each of some partitions.
+                            items:
+                              description: An offset in one partition.
+                              properties:
+                                offset:
+                                  description: The offset.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                                partition:
+                                  description: The partition's number.
+                                  format: int32
+                                  minimum: 0.0
+                                  type: integer
+                                topic:
+                                  description: The topic.
+                                  maxLength: 249
+                                  pattern: ^[A-Za-z0-9._-]+$
+                                  type: string
+                              required:
+                              - offset
+                              - partition
+                              - topic
+                              type: object
+                            maxItems: 10000
+                            minItems: 1
+                            nullable: true
+                            type: array
+                          position:
+                            description: One end of the log.
+                            enum:
+                            - Earliest
+                            - Latest
+                            - null
+                            nullable: true
+                            type: string
+                          timestamp:
+                            description: The first record at or after this RFC 3339 time.
+                            format: date-time
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of position, timestamp, offsets, consumerGroup
+                          rule: "[has(self.position), has(self.timestamp), has(self.offsets), has(self.consumerGroup)].exists_one(set, set)"
+                      stopAt:
+                        description: "Makes the pipeline bounded: it ends just before this position, as the first run finds it. Fixed."
+                        nullable: true
+                        properties:
+                          consumerGroup:
+                            description: The offsets that this consumer group has committed.
+                            maxLength: 249
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          offsets:
+                            description: An offset for each of some partitions.
+                            items:
+                              description: An offset in one partition.
+                              properties:
+                                offset:
+                                  description: The offset.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                                partition:
+                                  description: The partition's number.
+                                  format: int32
+                                  minimum: 0.0
+                                  type: integer
+                                topic:
+                                  description: The topic.
+                                  maxLength: 249
+                                  pattern: ^[A-Za-z0-9._-]+$
+                                  type: string
+                              required:
+                              - offset
+                              - partition
+                              - topic
+                              type: object
+                            maxItems: 10000
+                            minItems: 1
+                            nullable: true
+                            type: array
+                          position:
+                            description: One end of the log.
+                            enum:
+                            - Earliest
+                            - Latest
+                            - null
+                            nullable: true
+                            type: string
+                          timestamp:
+                            description: The first record at or after this RFC 3339 time.
+                            format: date-time
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of position, timestamp, offsets, consumerGroup
+                          rule: "[has(self.position), has(self.timestamp), has(self.offsets), has(self.consumerGroup)].exists_one(set, set)"
+                      tls:
+                        description: "Turns on TLS, with host name checks. `tls: {}` trusts the public roots."
+                        nullable: true
+                        properties:
+                          ca:
+                            description: The CAs to trust, instead of the public roots.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                          certificate:
+                            description: The client's certificate, for mutual TLS.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                          key:
+                            description: The client's private key, not encrypted.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set certificate and key together
+                          rule: has(self.certificate) == has(self.key)
+                      topicPattern:
+                        description: >-
+                          Reads every topic whose whole name matches this regular expression, now or
+                          later. Kafka's own topics never match.
+                        maxLength: 4096
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      topics:
+                        description: The topics to read. One that does not exist yet is waited for.
+                        items:
+                          maxLength: 249
+                          pattern: ^[A-Za-z0-9._-]+$
+                          type: string
+                        minItems: 1
+                        nullable: true
+                        type: array
+                    required:
+                    - bootstrapServers
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of topics, topicPattern
+                      rule: "[has(self.topics), has(self.topicPattern)].exists_one(set, set)"
+                    - message: stopAt is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.stopAt) == has(oldSelf.stopAt) && (!has(self.stopAt) || self.stopAt ==
+                        oldSelf.stopAt)
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of kafka
+                  rule: "[has(self.kafka)].exists_one(set, set)"
+            required:
+            - sink
+            - source
+            type: object
+            x-kubernetes-validations:
+            - message: id is fixed once the Pipeline exists
+              rule: has(self.id) == has(oldSelf.id) && (!has(self.id) || self.id == oldSelf.id)
+            - message: shards is fixed once the Pipeline exists
+              rule: >-
+                has(self.shards) == has(oldSelf.shards) && (!has(self.shards) || self.shards ==
+                oldSelf.shards)
+          status:
+            default:
+              observedGeneration: -1
+            description: How the pipeline stands.
+            nullable: true
+            properties:
+              completionTime:
+                description: When a bounded pipeline had committed all of its source.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: "`Ready`, `Reconciling`, `Stalled`, `RecoveryRequired`, `Suspended` and `Succeeded`."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              id:
+                description: The id that names the checkpoints.
+                nullable: true
+                type: string
+              lag:
+                description: How far the read position is behind the end of the source.
+                nullable: true
+                properties:
+                  records:
+                    description: Offsets not yet read, over all partitions.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  seconds:
+                    description: For how long the furthest partition has been behind.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - records
+                - seconds
+                type: object
+              lastCheckpoint:
+                description: The latest checkpoint attempt of any shard.
+                nullable: true
+                properties:
+                  checkpointId:
+                    description: Counts the shard's checkpoints.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  duration:
+                    description: How long the whole cycle took.
+                    type: string
+                  epoch:
+                    description: The fencing epoch that it was made under.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  error:
+                    description: What went wrong.
+                    nullable: true
+                    type: string
+                  failureDisposition:
+                    description: "`Retryable` if it certainly did not commit, `RequiresRecovery` if that is unknown."
+                    nullable: true
+                    type: string
+                  shard:
+                    description: The shard that made it.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
+                  success:
+                    description: Whether it is known to have committed.
+                    type: boolean
+                  time:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                required:
+                - checkpointId
+                - duration
+                - epoch
+                - shard
+                - success
+                - time
+                type: object
+              lastFailedCheckpoint:
+                description: >-
+                  The latest attempt that failed, or that committed and then could not open the
+                  next write.
+                nullable: true
+                properties:
+                  checkpointId:
+                    description: Counts the shard's checkpoints.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  duration:
+                    description: How long the whole cycle took.
+                    type: string
+                  epoch:
+                    description: The fencing epoch that it was made under.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  error:
+                    description: What went wrong.
+                    nullable: true
+                    type: string
+                  failureDisposition:
+                    description: "`Retryable` if it certainly did not commit, `RequiresRecovery` if that is unknown."
+                    nullable: true
+                    type: string
+                  shard:
+                    description: The shard that made it.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
+                  success:
+                    description: Whether it is known to have committed.
+                    type: boolean
+                  time:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                required:
+                - checkpointId
+                - duration
+                - epoch
+                - shard
+                - success
+                - time
+                type: object
+              observedGeneration:
+                default: -1
+                description: The generation of the spec that this status is about.
+                format: int64
+                type: integer
+              readyReplicas:
+                description: The number of them that have logged in to source and sink.
+                format: int32
+                nullable: true
+                type: integer
+              recovery:
+                description: What has stopped, to protect the guarantee. The first 32 incidents are listed.
+                items:
+                  description: One incident.
+                  properties:
+                    id:
+                      description: The same for as long as the incident lasts.
+                      type: string
+                    message:
+                      description: What happened and where.
+                      type: string
+                    reason:
+                      description: Its cause, such as `DataLost`.
+                      type: string
+                    shard:
+                      description: The shard that it is in.
+                      format: uint16
+                      maximum: 65535.0
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - id
+                  - message
+                  - reason
+                  - shard
+                  type: object
+                type: array
+              replicas:
+                description: The number of worker pods.
+                format: int32
+                nullable: true
+                type: integer
+              selector:
+                description: The label selector of the worker pods.
+                nullable: true
+                type: string
+              shards:
+                description: The shards that have work, or have had some.
+                items:
+                  description: One shard.
+                  properties:
+                    checkpointId:
+                      description: The newest checkpoint known to be durable.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    epoch:
+                      description: >-
+                        The newest epoch known to be durable. A sink that shows less is
+                        `CheckpointMissing`.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    id:
+                      description: Its number.
+                      format: uint16
+                      maximum: 65535.0
+                      minimum: 0.0
+                      type: integer
+                    pod:
+                      description: The pod that holds it.
+                      nullable: true
+                      type: string
+                    state:
+                      description: "`Idle`, `Opening`, `Running`, `Retrying`, `Fenced`, `Stopped` or `Finished`. Absent while no pod holds it."
+                      nullable: true
+                      type: string
+                  required:
+                  - checkpointId
+                  - epoch
+                  - id
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: Pipeline
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+
+
+---
+# Source: penstock/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: penstock
+  labels:
+    app.kubernetes.io/name: penstock
+    app.kubernetes.io/instance: "penstock"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [penstock.dev]
+    resources: [pipelines]
+    verbs: [list, watch]
+  - apiGroups: [penstock.dev]
+    resources: [pipelines/status]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch]
+  # Each revision of a Pipeline has its own ConfigMap, and a Secret with copies of the keys that it names.
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+# Source: penstock/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: penstock
+  labels:
+    app.kubernetes.io/name: penstock
+    app.kubernetes.io/instance: "penstock"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: penstock}
+subjects:
+  - kind: ServiceAccount
+    name: penstock
+    namespace: "penstock-system"
+---
+# Source: penstock/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: penstock-leader
+  namespace: "penstock-system"
+  labels:
+    app.kubernetes.io/name: penstock
+    app.kubernetes.io/instance: "penstock"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [penstock-operator]
+    verbs: [get, patch]
+---
+# Source: penstock/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: penstock-leader
+  namespace: "penstock-system"
+  labels:
+    app.kubernetes.io/name: penstock
+    app.kubernetes.io/instance: "penstock"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: penstock-leader}
+subjects:
+  - kind: ServiceAccount
+    name: penstock
+    namespace: "penstock-system"
+
+---
+# Source: penstock/templates/operator.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: penstock
+  namespace: "penstock-system"
+  labels:
+    app.kubernetes.io/name: penstock
+    app.kubernetes.io/instance: "penstock"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: penstock
+      app.kubernetes.io/instance: "penstock"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: penstock
+        app.kubernetes.io/instance: "penstock"
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      serviceAccountName: penstock
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: "localhost/penstock:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - operator
+            - "--worker-image=localhost/penstock:0.1.0"
+            - --worker-image-pull-policy=IfNotPresent
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: RUST_LOG
+              value: "warn,penstock=info"
+          ports:
+            - {name: http, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 3
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
