@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Makes a private CA, a broker and a client certificate under it, and a second CA that signed neither.
+# Makes a private CA, a server and a client certificate under it, and a second CA that signed neither.
 set -euo pipefail
 # shellcheck source=e2e/lab.d/settings.sh
 source "$(dirname "$0")/settings.sh"
 
-mkdir -p "$KAFKA_CERTIFICATES"
-cd "$KAFKA_CERTIFICATES"
+mkdir -p "$LAB_CERTIFICATES"
+cd "$LAB_CERTIFICATES"
 
 # issue NAME [OPENSSL ARGUMENT...]
 issue() {
@@ -16,6 +16,6 @@ leaf=(-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE)
 
 issue ca
 issue other-ca
-issue broker "${leaf[@]}" -addext "subjectAltName=IP:$IP"
+issue server "${leaf[@]}" -addext "subjectAltName=IP:$IP"
 issue client "${leaf[@]}"
-cat broker.key broker.crt >broker.pem
+cat server.key server.crt >server.pem

@@ -40,15 +40,14 @@ logins() {
 
 listeners() { echo "PLAINTEXT://$1:9092,TLS://$1:9094,MTLS://$1:9095,SASL://$1:9096,SASLTLS://$1:9097"; }
 
-"$PARTS/certificates.sh"
 broker 9092 cGVuc3RvY2stbGFiLW9uZQ <<PROPERTIES
 listeners=$(listeners 0.0.0.0),CONTROLLER://127.0.0.1:9093
 advertised.listeners=$(listeners "$IP")
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,TLS:SSL,MTLS:SSL,SASL:SASL_PLAINTEXT,SASLTLS:SASL_SSL
 ssl.keystore.type=PEM
-ssl.keystore.location=$KAFKA_CERTIFICATES/broker.pem
+ssl.keystore.location=$LAB_CERTIFICATES/server.pem
 ssl.truststore.type=PEM
-ssl.truststore.location=$KAFKA_CERTIFICATES/ca.crt
+ssl.truststore.location=$LAB_CERTIFICATES/ca.crt
 listener.name.mtls.ssl.client.auth=required
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
 $(logins sasl)

@@ -46,6 +46,12 @@ ip link set cni0 up
 ip route add default dev cni0
 sysctl -qw net.ipv4.ip_forward=1
 
+# No name server can be reached, and Kafka's SASL listeners would wait on one for each connection.
+printf '127.0.0.1 localhost\n%s lab\n' "$IP" >"$STATE/hosts"
+echo 'nameserver 127.0.0.1' >"$STATE/resolv.conf"
+for file in hosts resolv.conf; do [ ! -e "/etc/$file" ] || mount --bind "$STATE/$file" "/etc/$file"; done
+
+"$PARTS/environment.sh" "$PARTS/certificates.sh"
 parts=()
 for part in kubernetes kafka minio; do
   "$PARTS/environment.sh" "$PARTS/$part.sh" &

@@ -157,7 +157,8 @@ fn pod_spec(options: &PodOptions, defaults: &WorkerDefaults, revision_name: &str
         "securityContext": {
             "runAsNonRoot": true, "runAsUser": NONROOT, "runAsGroup": NONROOT, "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "serviceAccountName": options.service_account_name,
+        // Always set: the API server keeps a copy in a deprecated field, from which a removed name would come back.
+        "serviceAccountName": options.service_account_name.as_deref().unwrap_or("default"),
         "imagePullSecrets": pull_secrets.into_iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
         "nodeSelector": options.node_selector,
         "tolerations": options.tolerations,

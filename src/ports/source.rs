@@ -160,6 +160,8 @@ pub struct SourceStatus {
 /// How one started shard stands in its source.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ShardStatus {
+    /// Whether it has yet to announce or hold the lanes that it starts with.
+    pub starting: bool,
     /// How far behind it is.
     pub lag: Lag,
     /// What holds its partitions. A held partition has no lane, or has had it revoked.

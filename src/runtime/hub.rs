@@ -28,7 +28,7 @@ struct Inner<S: Source> {
 
 struct Route<Lane> {
     sender: mpsc::UnboundedSender<News<Lane>>,
-    told: ShardStatus,
+    told: Option<ShardStatus>,
 }
 
 impl<S: Source> Hub<S> {
@@ -56,7 +56,7 @@ impl<S: Source> Hub<S> {
         self.enter(|inner| {
             inner.source.seek(shard, positions)?;
             let (sender, receiver) = mpsc::unbounded_channel();
-            inner.routes.insert(shard, Route { sender, told: ShardStatus::default() });
+            inner.routes.insert(shard, Route { sender, told: None });
             Ok(receiver)
         })
     }
@@ -90,8 +90,8 @@ impl<S: Source> Hub<S> {
             for (shard, route) in &mut inner.routes {
                 let events = by_shard.remove(shard).unwrap_or_default();
                 let status = status.shards.get(shard).cloned().unwrap_or_default();
-                if !events.is_empty() || status != route.told {
-                    route.told = status.clone();
+                if !events.is_empty() || Some(&status) != route.told.as_ref() {
+                    route.told = Some(status.clone());
                     // A session is unrouted before it drops its receiver, unless its task has panicked.
                     let _ = route.sender.send(News { events, status });
                 }

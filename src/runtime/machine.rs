@@ -52,6 +52,8 @@ pub(crate) enum Input {
         moved: Option<Positions>,
         ending: Option<Ending>,
     },
+    /// There is nothing to write, so an earlier failure to write no longer matters.
+    CaughtUp,
     CommitEnded(CommitOutcome, Duration),
     /// Opening failed, or the open transaction was lost before its commit.
     Failed(Problem, Duration),
@@ -123,6 +125,7 @@ impl Machine {
         self.durable
     }
 
+    /// It outlasts a claim, which writes no output and so does not show that output can be written.
     pub(crate) fn problem(&self) -> Option<&Problem> {
         self.problem.as_ref()
     }
@@ -153,6 +156,10 @@ impl Machine {
             }
             (Step::Look, Input::Looked(_)) => self.go(Step::Fence),
             (Step::Fence, Input::Restored(restored)) => self.claim(restored),
+            (Step::Flow, Input::CaughtUp) => {
+                self.problem = None;
+                self.go(Step::Flow)
+            }
             (Step::Flow, Input::Cut { moved, ending }) => self.cut(moved, ending),
             (Step::Commit(attempt), Input::CommitEnded(outcome, duration)) => self.conclude(attempt, outcome, duration),
             (Step::Flow, Input::Failed(problem, duration)) => {
@@ -230,6 +237,7 @@ impl Machine {
             self.incident = None;
             if self.committed.is_some() {
                 self.failures = 0;
+                self.problem = None;
                 effects.push(Effect::Acknowledge);
             } else if problem.is_none() {
                 effects.push(Effect::StartReading(attempt.positions.clone()));
@@ -263,7 +271,6 @@ impl Machine {
             Some(Ending::Released) => self.rest(ShardState::Running),
             None => {
                 self.state = ShardState::Running;
-                self.problem = None;
                 self.go(Step::Flow)
             }
         }

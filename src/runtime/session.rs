@@ -33,6 +33,8 @@ pub(super) struct Session<S: Source> {
     prepared: (mpsc::UnboundedSender<Prepared>, mpsc::UnboundedReceiver<Prepared>),
     pub(super) source: ShardStatus,
     pub(super) drained: bool,
+    /// Whether it is known yet which lanes can flow.
+    pub(super) is_examined: bool,
 }
 
 impl<S: Source> Session<S> {
@@ -51,8 +53,9 @@ impl<S: Source> Session<S> {
             waiting: BTreeMap::new(),
             preparing: JoinSet::new(),
             prepared: mpsc::unbounded_channel(),
-            source: ShardStatus::default(),
+            source: ShardStatus { starting: true, ..ShardStatus::default() },
             drained: false,
+            is_examined: false,
         })
     }
 
@@ -82,7 +85,9 @@ impl<S: Source> Session<S> {
             events.into_iter().for_each(|event| self.hear(event));
         }
         while self.preparing.try_join_next().is_some() {}
-        prepared.into_iter().try_for_each(|(partition, result)| self.admit(&partition, result))
+        prepared.into_iter().try_for_each(|(partition, result)| self.admit(&partition, result))?;
+        self.is_examined |= !self.source.starting && self.waiting.values().all(|(_, problem)| problem.is_some());
+        Ok(())
     }
 
     fn hear(&mut self, event: SourceEvent<S::Lane>) {

@@ -18,7 +18,7 @@ use crate::model::{
     Checkpoint, Floor, Grant, Incident, Partition, Positions, Problem, ProblemReason, ShardReport, ShardState, Slot,
     Stored, TimedResult, Watermarks,
 };
-use crate::ports::{CommitOutcome, RecordError, Refusal, SinkWriter, Source, SourceStatus};
+use crate::ports::{CommitOutcome, RecordError, Refusal, ShardStatus, SinkWriter, Source, SourceStatus};
 
 /// However long the interval, the first cut comes this soon, so that a broken sink shows early.
 const FIRST_CUT: Duration = Duration::from_secs(3);
@@ -32,10 +32,13 @@ pub(super) struct Driver<S: Source> {
     claimant: Option<Box<dyn SinkWriter>>,
     session: Option<Session<S>>,
     next_cut: Instant,
+    has_cut: bool,
     cut_began: Instant,
     cut: Watermarks,
     refused: BTreeMap<Partition, RecordError>,
     last_result: Option<TimedResult>,
+    /// The lag and the held lanes as a session last knew them, and when. Reopening changes neither.
+    known: (ShardStatus, Instant),
 }
 
 impl<S: Source> Driver<S> {
@@ -48,6 +51,8 @@ impl<S: Source> Driver<S> {
             claimant: None,
             session: None,
             next_cut: Instant::now(),
+            has_cut: false,
+            known: (ShardStatus::default(), Instant::now()),
             cut_began: Instant::now(),
             cut: Watermarks::new(),
             refused: BTreeMap::new(),
@@ -151,8 +156,15 @@ impl<S: Source> Driver<S> {
         let writer = self.claimant.take().expect("a claim was just committed");
         let flow = Flow::new(Arc::clone(&self.shared.stages), writer, self.refused.clone());
         self.session = Some(Session::start(&self.shared, self.grant.shard, positions, flow)?);
-        self.next_cut = Instant::now() + self.shared.settings.interval.min(FIRST_CUT);
+        self.has_cut = false;
+        self.schedule_cut();
         Ok(())
+    }
+
+    /// Counted from now, so that records get a whole interval to move however long a commit takes.
+    fn schedule_cut(&mut self) {
+        let interval = self.shared.settings.interval;
+        self.next_cut = Instant::now() + if self.has_cut { interval } else { interval.min(FIRST_CUT) };
     }
 
     async fn flow(&mut self) -> Input {
@@ -190,9 +202,14 @@ impl<S: Source> Driver<S> {
 
     async fn take_cut(&mut self, ending: Option<Ending>) -> Result<Input, Problem> {
         let shard = self.grant.shard;
-        self.next_cut = self.cut_began + self.shared.settings.interval;
         self.cut = self.session.as_mut().map(|session| std::mem::take(&mut session.flow().moved)).unwrap_or_default();
         if self.cut.is_empty() {
+            self.schedule_cut();
+            let is_caught_up =
+                self.session.as_ref().is_some_and(|session| session.is_examined && session.source.lag.records == 0);
+            if is_caught_up && ending.is_none() {
+                return Ok(Input::CaughtUp);
+            }
             return Ok(Input::Cut { moved: None, ending });
         }
         let (moved, confirmation) =
@@ -210,6 +227,8 @@ impl<S: Source> Driver<S> {
             None => self.claimant.as_mut().expect("a claim follows a fence"),
         };
         let outcome = writer.commit(checkpoint.encode()).await;
+        self.has_cut = true;
+        self.schedule_cut();
         if let CommitOutcome::NotCommitted(_, refusal) = &outcome {
             self.remember(refusal.clone());
         }
@@ -232,11 +251,23 @@ impl<S: Source> Driver<S> {
             ..ShardReport::granted(self.grant.clone())
         };
         if let Some(session) = &mut self.session {
-            report.lag = session.source.lag;
+            if session.is_examined {
+                self.known = (ShardStatus { incidents: session.incidents(), ..session.source.clone() }, Instant::now());
+            } else {
+                report.state = ShardState::Opening;
+            }
             report.problems.extend(session.problems());
-            report.incidents.extend(session.incidents());
             let all_committed = *self.machine.step() == Step::Flow && session.flow().moved.is_empty();
-            report.blocked = all_committed && !session.has_lanes() && !report.incidents.is_empty();
+            report.blocked =
+                all_committed && session.is_examined && !session.has_lanes() && !self.known.0.incidents.is_empty();
+        }
+        let (known, since) = &self.known;
+        if report.state != ShardState::Finished {
+            report.lag = known.lag;
+            if report.state != ShardState::Running {
+                report.lag.seconds += since.elapsed().as_secs();
+            }
+            report.incidents.extend(known.incidents.iter().cloned());
         }
         self.shared.monitor.publish(report);
     }

@@ -41,6 +41,29 @@ fn a_log_that_no_longer_matches_the_position_is_data_loss() {
 }
 
 #[test]
+fn a_position_past_a_marker_is_checked_too_and_outlives_the_record_before_it() {
+    let topic = Topic::new("anchored", 1);
+    let spec = topic.mirror([json!({"shards": 1})]);
+    let mirror_past_a_marker = |word: &str, end: i64| {
+        topic.ask("produce", json!({"records": [record(0, word)], "transaction": "commit"}));
+        let run = Run::start(&spec);
+        until(
+            "the position to pass the marker",
+            || topic.ask("committed", json!({"group": format!("penstock.{}", topic.name)})),
+            |offsets| *offsets == json!([end]),
+        );
+        run.stop();
+    };
+    mirror_past_a_marker("a", 2);
+    topic.ask("trim", json!({"partition": 0, "offset": 2}));
+    mirror_past_a_marker("b", 4);
+    topic.copy().await_words("a b");
+    // As if offset 2 had held a marker when it was read, and the log had been cut and written again.
+    forge_checkpoint(&topic, json!({format!("{}-0", topic.name): {"recordEnd": 2}}));
+    assert_mentions(&Run::start(&spec).exits(3), &["DataLost", "offset 2 has a record that it did not have before"]);
+}
+
+#[test]
 fn a_topic_that_is_recreated_under_a_running_pipeline_is_not_read_on() {
     let (topic, spec) = mirrored("recreated", &["a b"]);
     let mut run = Run::start(&spec);

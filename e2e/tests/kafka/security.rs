@@ -1,7 +1,7 @@
 use crate::support::*;
 
 fn certificate(file: &str) -> String {
-    std::fs::read_to_string(format!("{}/{file}", lab("KAFKA_CERTIFICATES"))).unwrap()
+    std::fs::read_to_string(format!("{}/{file}", lab("LAB_CERTIFICATES"))).unwrap()
 }
 
 fn trusting(ca: &str) -> Value {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
@@ -174,7 +174,7 @@ impl Witness {
     pub(super) fn explain_error(&self, doing: &str, error: &KafkaError) -> Problem {
         match (error, error.rdkafka_error_code()) {
             (KafkaError::Transaction(inner), _) => self.explain(doing, inner.code(), &inner.string()),
-            (_, Some(code)) => self.explain_code(doing, code),
+            (&KafkaError::AdminOp(code), _) | (_, Some(code)) => self.explain_code(doing, code),
             (_, None) => self.explain(doing, Code::Fail, &error.to_string()),
         }
     }
@@ -233,7 +233,11 @@ pub(super) fn serve_events(consumer: &Consumer) {
 
 /// The problem behind a consumer's failed call.
 pub(super) fn explain(consumer: &Consumer, doing: &str, error: &KafkaError) -> Problem {
-    serve_events(consumer);
+    // A poll that meets only log lines gives `None` too, so the cause may be several polls away.
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_millis(50) {
+        serve_events(consumer);
+    }
     consumer.context().explain_error(doing, error)
 }
 

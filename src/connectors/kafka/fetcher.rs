@@ -22,7 +22,15 @@ pub(super) enum Start {
     /// A wish, which is clamped to the offsets that the partition has.
     Requested { offset: i64, available: Range<i64> },
     /// A checkpointed position. If the partition no longer has it, that is a [`Fault::OutOfRange`].
-    Restored { offset: i64, leader_epoch: Option<i32> },
+    Restored { offset: i64, anchor: Option<Anchor> },
+}
+
+/// The last record that was read. From it, a broker can tell whether its log has been truncated since.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Anchor {
+    /// One past the record. Only markers and aborted records lie between this and the position.
+    pub(super) end: i64,
+    pub(super) leader_epoch: i32,
 }
 
 /// Why a fetcher stopped fetching.
@@ -38,15 +46,14 @@ pub(super) enum Fault {
 pub(super) struct Progress {
     /// Past all that was handed out, and past any markers and aborted records that are known to follow it.
     pub(super) next: i64,
-    /// The leader epoch of the record just before `next`, if there is a record there.
-    pub(super) leader_epoch: Option<i32>,
+    pub(super) anchor: Option<Anchor>,
     /// Everything older than this time has been read, in milliseconds since the Unix epoch.
     pub(super) read_until_millis: i64,
     pub(super) fetching: bool,
     pub(super) stopped: bool,
     /// Kept until the partition gives something again.
     pub(super) fault: Option<(Fault, Instant)>,
-    /// The broker has yet to be asked whether `next` and `leader_epoch` still belong together.
+    /// The broker has yet to be asked whether it still has the anchor.
     unverified: bool,
 }
 
@@ -68,20 +75,19 @@ impl FetcherRegistry {
         start: Start,
         stop: Option<i64>,
     ) -> Result<(Fetcher, i64), Problem> {
-        let refused = |why: &str| Problem::new(ProblemReason::Retrying, format!("{partition} {why}"));
         let mut claimed = self.claimed.lock();
         if claimed.contains(partition) {
-            return Err(refused("has a fetcher already"));
+            return Err(Problem::new(ProblemReason::Retrying, format!("{partition} has a fetcher already")));
         }
-        let queue = PartitionQueue::split(&self.consumer, partition).ok_or_else(|| refused("cannot be fetched"))?;
+        let queue = split(&self.consumer, partition)?;
         claimed.insert(partition.clone());
-        let (next, leader_epoch) = match start {
+        let (next, anchor) = match start {
             Start::Requested { offset, available } => (offset.min(available.end).max(available.start), None),
-            Start::Restored { offset, leader_epoch } => (offset, leader_epoch),
+            Start::Restored { offset, anchor } => (offset, anchor),
         };
         let progress = Progress {
             next,
-            leader_epoch,
+            anchor,
             read_until_millis: now_millis(),
             fetching: false,
             stopped: false,
@@ -123,18 +129,22 @@ impl Fetcher {
 
     /// Fetches from the next offset on. Call it again while it gives `false`.
     pub(super) fn resume(&self) -> Result<bool, Problem> {
-        let _queue = self.queue.lock();
+        let mut queue = self.queue.lock();
         let mut progress = self.progress.lock();
         let consumer = &self.registry.consumer;
-        let mut list = partition_list([(&self.partition, Offset::Offset(progress.next))])
+        let (from, leader_epoch) =
+            progress.anchor.map_or((progress.next, -1), |anchor| (anchor.end, anchor.leader_epoch));
+        let mut list = partition_list([(&self.partition, Offset::Offset(from))])
             .map_err(|error| explain(consumer, "seeking", &error))?;
-        ffi::set_leader_epoch(&mut list, progress.leader_epoch.unwrap_or(-1));
+        ffi::set_leader_epoch(&mut list, leader_epoch);
         if !progress.fetching && !progress.stopped {
+            // librdkafka may have dropped an unassigned partition, and the queue that was split from it.
+            *queue = split(consumer, &self.partition)?;
             consumer
                 .incremental_assign(&list)
                 .map_err(|error| explain(consumer, &format!("fetching {}", self.partition), &error))?;
             progress.fetching = true;
-            progress.unverified = progress.leader_epoch.is_some();
+            progress.unverified = progress.anchor.is_some();
         }
         if progress.unverified {
             // librdkafka checks a leader epoch on a seek, but not on an assignment. A seek fails until the assignment has begun.
@@ -143,6 +153,12 @@ impl Fetcher {
                 sought.and_then(|list| list.elements().iter().try_for_each(|entry| entry.error())).is_err();
         }
         Ok(!progress.unverified)
+    }
+
+    /// Goes on from the position alone, after retention has taken the anchor but nothing that was unread.
+    pub(super) fn drop_anchor(&self) {
+        let mut progress = self.progress.lock();
+        (progress.anchor, progress.fault) = (None, None);
     }
 
     /// Stops fetching, and frees what was fetched but not yet handed out.
@@ -233,14 +249,14 @@ impl Fetcher {
         progress.fault = None;
         if is_record && (progress.next..self.stop).contains(&offset) {
             progress.next = offset + 1;
-            progress.leader_epoch = message.leader_epoch();
+            progress.anchor = message.leader_epoch().map(|leader_epoch| Anchor { end: offset + 1, leader_epoch });
             progress.read_until_millis = message.timestamp().unwrap_or(progress.read_until_millis);
             return true;
         }
-        if offset.min(self.stop) > progress.next {
-            progress.next = offset.min(self.stop);
-            progress.leader_epoch = None;
+        if is_record && offset < progress.next.min(self.stop) {
+            *fault = Some(Fault::OutOfRange(format!("offset {offset} has a record that it did not have before")));
         }
+        progress.next = progress.next.max(offset.min(self.stop));
         false
     }
 }
@@ -249,6 +265,11 @@ impl Drop for Fetcher {
     fn drop(&mut self) {
         self.stop();
     }
+}
+
+fn split(consumer: &Arc<Consumer>, partition: &Partition) -> Result<PartitionQueue, Problem> {
+    PartitionQueue::split(consumer, partition)
+        .ok_or_else(|| Problem::new(ProblemReason::Retrying, format!("{partition} cannot be fetched")))
 }
 
 pub(super) fn now_millis() -> i64 {
@@ -273,7 +294,7 @@ mod tests {
     fn a_partition_has_one_fetcher_until_that_is_stopped() {
         let (registry, partition) = (registry(), Partition::new("orders", 0));
         let spawn =
-            |partition: &Partition| registry.spawn(partition, Start::Restored { offset: 0, leader_epoch: None }, None);
+            |partition: &Partition| registry.spawn(partition, Start::Restored { offset: 0, anchor: None }, None);
         let (first, _) = spawn(&partition).unwrap();
         assert_eq!(spawn(&partition).err().unwrap().message, "orders-0 has a fetcher already");
         assert!(spawn(&Partition::new("orders", 1)).is_ok());
@@ -288,14 +309,13 @@ mod tests {
         let registry = registry();
         let real = |start| registry.spawn(&Partition::new("orders", 0), start, None).unwrap().1;
         assert_eq!([5, 15, 25].map(|offset| real(Start::Requested { offset, available: 10..20 })), [10, 15, 20]);
-        assert_eq!(real(Start::Restored { offset: 5, leader_epoch: None }), 5);
+        assert_eq!(real(Start::Restored { offset: 5, anchor: None }), 5);
     }
 
     #[test]
     fn a_fetcher_keeps_its_factory_alive() {
-        let (fetcher, _) = registry()
-            .spawn(&Partition::new("orders", 0), Start::Restored { offset: 0, leader_epoch: None }, None)
-            .unwrap();
+        let (fetcher, _) =
+            registry().spawn(&Partition::new("orders", 0), Start::Restored { offset: 0, anchor: None }, None).unwrap();
         assert!(fetcher.resume().unwrap());
         fetcher.stop();
         assert!(!fetcher.progress().fetching);

@@ -113,6 +113,24 @@ fn an_unknown_outcome_is_read_back_whichever_way_it_went() {
 }
 
 #[test]
+fn a_failure_to_write_is_reported_until_output_commits_or_there_is_none() {
+    for ending in [
+        vec![Input::CaughtUp],
+        vec![
+            Input::Cut { moved: Some(Positions::new()), ending: None },
+            Input::CommitEnded(CommitOutcome::Committed, TOOK),
+        ],
+    ] {
+        let mut machine = flowing();
+        commit(&mut machine, None, CommitOutcome::NotCommitted(problem(), None));
+        reopen(&mut machine, stored("ours", 4, 11, 100));
+        assert_eq!(machine.problem(), Some(&problem()));
+        ending.into_iter().for_each(|input| drop(machine.handle(input)));
+        assert_eq!(machine.problem(), None);
+    }
+}
+
+#[test]
 fn a_stale_look_is_never_restored_from() {
     let mut machine = flowing();
     commit(&mut machine, None, CommitOutcome::Unknown(problem()));

@@ -99,9 +99,10 @@ impl Deliveries {
                 );
                 None
             }
-            Code::InvalidRecord | Code::InvalidTimestamp => {
-                Some(format!("target topic {topic} refused it: {code}. {}", ffi::refusal_text(message)))
-            }
+            // The whole batch gets this code, and only the text tells the guilty record from the others.
+            Code::InvalidRecord | Code::InvalidTimestamp => Some(ffi::refusal_text(message))
+                .filter(|text| !text.contains("because it was part of a batch"))
+                .map(|text| format!("target topic {topic} refused it: {code}. {text}")),
             _ => None,
         };
         match cause.zip(sent.from) {

@@ -103,7 +103,7 @@ impl Inner {
         let partition = self.partition(slot);
         let (fetcher, mut next) = self.readers.spawn(
             &partition,
-            Start::Restored { offset: offsets.start, leader_epoch: None },
+            Start::Restored { offset: offsets.start, anchor: None },
             Some(offsets.end),
         )?;
         fetcher.resume()?;

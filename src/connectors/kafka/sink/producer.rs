@@ -95,7 +95,7 @@ impl ShardProducer {
         let target = target.ok_or_else(|| {
             Problem::new(ProblemReason::Retrying, format!("the target of topic {source_topic} is not ready"))
         })?;
-        if self.known_partitions.get(&target.name) != Some(&target.partitions)
+        if self.known_partitions.get(&target.name) < Some(&target.partitions)
             && self.known_partitions.insert(target.name.clone(), target.partitions).is_some()
         {
             // librdkafka would refuse a new partition until its own next refresh.

@@ -124,11 +124,9 @@ impl Source for KafkaSource {
         let mut positions = Positions::new();
         for (partition, offset) in cut {
             let lane = reader.lane(partition)?;
-            let progress = lane.fetcher.progress();
-            let leader_epoch = progress.leader_epoch.filter(|_| progress.next == *offset);
             positions.insert(
                 partition.to_string(),
-                json!(StoredPosition { offset: *offset, topic_id: lane.topic_id.clone(), leader_epoch }),
+                json!(StoredPosition::new(*offset, &lane.topic_id, lane.fetcher.progress().anchor)),
             );
         }
         Ok((!positions.is_empty()).then_some(positions))

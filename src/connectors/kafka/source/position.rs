@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use super::super::fetcher::Anchor;
 use crate::model::{Partition, Positions};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,7 +15,28 @@ pub(super) struct StoredPosition {
     pub(super) offset: i64,
     pub(super) topic_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) leader_epoch: Option<i32>,
+    leader_epoch: Option<i32>,
+    /// One past the record that `leader_epoch` is from, if that is not `offset`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    record_end: Option<i64>,
+}
+
+impl StoredPosition {
+    pub(super) fn new(offset: i64, topic_id: &str, anchor: Option<Anchor>) -> Self {
+        let anchor = anchor.filter(|anchor| anchor.end <= offset);
+        let record_end = anchor.map(|anchor| anchor.end).filter(|end| *end != offset);
+        Self {
+            offset,
+            topic_id: topic_id.to_owned(),
+            leader_epoch: anchor.map(|anchor| anchor.leader_epoch),
+            record_end,
+        }
+    }
+
+    pub(super) fn anchor(&self) -> Option<Anchor> {
+        let end = self.record_end.unwrap_or(self.offset);
+        self.leader_epoch.filter(|_| (0..=self.offset).contains(&end)).map(|leader_epoch| Anchor { end, leader_epoch })
+    }
 }
 
 /// A shard's restored positions.
@@ -68,8 +90,7 @@ mod tests {
     fn version_1_positions_open_whole() {
         let checkpoint = Checkpoint::decode(include_bytes!("../../../../e2e/fixtures/checkpoint-v1.json")).unwrap();
         let restored = Restored::parse(&checkpoint.positions);
-        let expected =
-            StoredPosition { offset: 4800, topic_id: "q1Xz0m5dQ7a9bS2cV4eT6w".into(), leader_epoch: Some(2) };
+        let expected = StoredPosition::new(4800, "q1Xz0m5dQ7a9bS2cV4eT6w", Some(Anchor { end: 4799, leader_epoch: 2 }));
         assert_eq!(restored.get(&Partition::new("orders", 3)), Ok(Some(&expected)));
         assert_eq!(restored.get(&Partition::new("eu-refunds", 0)).unwrap().unwrap().offset, 17);
     }

@@ -156,6 +156,7 @@ impl Reader {
             for partition in self.work.get(shard).into_iter().flatten() {
                 all_decided &= reader.start(partition, &self.survey, bounds, &self.registry, events)?;
             }
+            reader.is_started = true;
             reader.inspect(&self.survey, || self.surveyor.request(started.clone()), events);
             if is_complete && all_decided && !std::mem::replace(&mut reader.drained, true) {
                 events.push(SourceEvent::Drained(*shard));
@@ -203,6 +204,25 @@ impl Reader {
         Ok(())
     }
 
+    /// A pattern reads what there is, but a bounded pipeline cannot end without a topic that its origin names.
+    fn vanished(&self) -> Option<Problem> {
+        let bounds = self.bounds.as_ref().filter(|_| self.plan.selection.listed().is_empty())?;
+        let mut started = self.shards.iter().flat_map(|(shard, reader)| {
+            self.work.get(shard).into_iter().flatten().map(move |partition| (reader, partition))
+        });
+        let (_, partition) = started.find(|(reader, partition)| {
+            !self.survey.topics.contains_key(&*partition.topic)
+                && bounds
+                    .of(partition)
+                    .and_then(|(_, limits)| limits.stop)
+                    .is_some_and(|stop| reader.awaits(partition, stop))
+        })?;
+        Some(
+            self.cluster
+                .problem(ProblemReason::TopicMissing, format!("{partition} is gone, and was not read to stopAt")),
+        )
+    }
+
     pub(super) fn status(&self) -> SourceStatus {
         let survey = &self.survey;
         let lane_problems = self.shards.values().flat_map(|shard| shard.problems(survey));
@@ -214,6 +234,7 @@ impl Reader {
                 .chain(&self.failure)
                 .cloned()
                 .chain(lane_problems)
+                .chain(self.vanished())
                 .take(MOST_PROBLEMS)
                 .collect(),
             idle_shards: ShardId::all(self.shard_count).filter(|shard| !self.work.contains_key(shard)).collect(),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::super::fetcher::{Fault, Fetcher, FetcherRegistry, Start, now_millis};
 use super::bounds::Bounds;
 use super::lane::KafkaLane;
-use super::position::{Restored, StoredPosition};
+use super::position::Restored;
 use super::survey::Survey;
 use crate::model::{Incident, IncidentReason, Lag, Notice, Partition, Problem, ShardId};
 use crate::ports::{ShardStatus, SourceEvent};
@@ -23,6 +23,8 @@ pub(super) struct ShardReader {
     restored: Restored,
     pub(super) lanes: BTreeMap<Partition, LaneControl>,
     held: BTreeMap<Partition, Incident>,
+    /// Each partition that the shard had when it started has been given a lane, or held.
+    pub(super) is_started: bool,
     pub(super) drained: bool,
 }
 
@@ -67,7 +69,15 @@ impl LaneControl {
 
 impl ShardReader {
     pub(super) fn new(shard: ShardId, restored: Restored, needs_survey: u64) -> Self {
-        Self { shard, needs_survey, restored, lanes: BTreeMap::new(), held: BTreeMap::new(), drained: false }
+        Self {
+            shard,
+            needs_survey,
+            restored,
+            lanes: BTreeMap::new(),
+            held: BTreeMap::new(),
+            is_started: false,
+            drained: false,
+        }
     }
 
     /// Gives `partition` a lane or holds it. Returns false if neither can be decided yet.
@@ -106,9 +116,7 @@ impl ShardReader {
         }
         let Some(available) = survey.ranges.get(partition) else { return Ok(false) };
         let start = match (&position, limits.start) {
-            (Some(StoredPosition { offset, leader_epoch, .. }), _) => {
-                Start::Restored { offset: *offset, leader_epoch: *leader_epoch }
-            }
+            (Some(position), _) => Start::Restored { offset: position.offset, anchor: position.anchor() },
             // The origin's start was clamped to the high watermark, which may lie past the last stable offset.
             (None, Some(offset)) => Start::Requested { offset, available: available.start..available.end.max(offset) },
             (None, None) => Start::Requested { offset: available.start, available: available.clone() },
@@ -163,6 +171,11 @@ impl ShardReader {
                 && let Some(available) = survey.ranges.get(&partition)
             {
                 let next = progress.next;
+                if next >= available.start && progress.anchor.is_some_and(|anchor| anchor.end < available.start) {
+                    lane.fetcher.drop_anchor();
+                    lane.awaited_survey = None;
+                    continue;
+                }
                 let message = if next < available.start {
                     format!(
                         "{partition} offsets {next}..{} were deleted before they were read; it now starts at {}",
@@ -196,6 +209,16 @@ impl ShardReader {
             .insert(partition.clone(), Incident::new(self.shard, reason, format!("{partition}/{occasion}"), message));
     }
 
+    /// Whether `partition` has yet to be read to `stop`.
+    pub(super) fn awaits(&self, partition: &Partition, stop: i64) -> bool {
+        let restored = || self.restored.get(partition).ok().flatten().map(|position| position.offset);
+        self.lanes
+            .get(partition)
+            .map(|lane| lane.fetcher.progress().next)
+            .or_else(restored)
+            .is_none_or(|next| next < stop)
+    }
+
     pub(super) fn problems<'a>(&'a self, survey: &'a Survey) -> impl Iterator<Item = Problem> + 'a {
         let live = self
             .lanes
@@ -222,7 +245,11 @@ impl ShardReader {
                 },
             }
         };
-        ShardStatus { lag: self.lanes.values().map(lag).sum(), incidents: self.held.values().cloned().collect() }
+        ShardStatus {
+            starting: !self.is_started,
+            lag: self.lanes.values().map(lag).sum(),
+            incidents: self.held.values().cloned().collect(),
+        }
     }
 }
 
