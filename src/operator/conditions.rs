@@ -153,7 +153,15 @@ fn gravest_problem<'a>(seen: &'a Observation, rollout: &Rollout) -> Option<&'a P
         None => worker.pod.problem.as_slice(),
     });
     let of_shards = seen.fleet.holders().into_values().flat_map(|(_, held)| &held.problems);
-    seen.creation_problem.iter().chain(of_pods).chain(of_shards).min_by_key(|problem| problem.reason)
+    // The Deployment goes on reporting an earlier revision's failure. Its message has the start of the failed pod's name.
+    let current = seen.fleet.workers.values().find(|worker| worker.pod.revision == rollout.revision);
+    let stem = current.and_then(|worker| worker.pod.name.rsplit_once('-')).map_or("", |(stem, _)| stem);
+    seen.creation_problem
+        .iter()
+        .filter(|problem| problem.message.contains(stem))
+        .chain(of_pods)
+        .chain(of_shards)
+        .min_by_key(|problem| problem.reason)
 }
 
 fn waiting(fleet: &Fleet, message: String) -> Verdict {
