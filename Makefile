@@ -3,7 +3,7 @@ IMAGE ?= localhost/penstock:$(VERSION)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SCRIPTS := .ci/run e2e/lab $(wildcard e2e/*.sh e2e/image/*.sh e2e/lab.d/*.sh e2e/lab.d/bin/*)
 
-.PHONY: demo test lint image chart generate
+.PHONY: demo test bench lint image chart generate
 
 ## Starts the lab, installs the chart, and mirrors a topic while scaling.
 demo:
@@ -18,6 +18,12 @@ test:
 	cargo test --locked --test lab --no-run
 	e2e/lab install
 	e2e/lab exec cargo test --locked --offline --test lab -- --test-threads=4 $(ONLY)
+
+## Peak memory of a release build, as objects grow and multiply.
+bench:
+	e2e/lab up
+	cargo bench --locked --bench memory --no-run
+	e2e/lab exec cargo bench --locked --offline --bench memory
 
 lint:
 	e2e/lab tools

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use penstock::connectors::stdout::StdoutSink;
-use penstock::model::{Partition, Positions, Problem, ProblemReason, Record, ShardId, Watermarks};
+use penstock::model::{Partition, Positions, Problem, ProblemReason, Record, Remedies, ShardId, Watermarks};
 use penstock::ports::{Batch, Framing, Lifecycle, Source, SourceContext, SourceEvent, SourceLane};
 use penstock::runtime::{Outcome, PipelineBuilder};
 
@@ -35,7 +35,7 @@ impl Source for Squares {
         self.starting.open(|| Ok(BTreeMap::new()))
     }
 
-    fn seek(&mut self, shard: ShardId, positions: &Positions) -> Result<(), Problem> {
+    fn seek(&mut self, shard: ShardId, positions: &Positions, _remedies: &Remedies) -> Result<(), Problem> {
         let damaged = || Problem::new(ProblemReason::InvalidSpec, "the checkpoint is not this source's");
         let next = positions.get("next").map_or(Some(0), |next| next.as_i64()).ok_or_else(damaged)?;
         self.starting.active()?.insert(shard, next);

@@ -8,6 +8,7 @@ pub mod api;
 pub mod cli;
 pub mod conformance;
 pub mod connectors;
+mod format;
 pub mod model;
 mod operator;
 pub mod ports;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use crate::model::{Partition, Positions, Problem, ProblemReason, Record, ShardId, Slot, Watermarks};
+use crate::model::{Partition, Positions, Problem, ProblemReason, Record, Remedies, ShardId, Slot, Watermarks};
 use crate::ports::*;
 
 /// Ways to break the source contract.
@@ -74,7 +74,7 @@ impl Source for MemorySource {
         Ok(events)
     }
 
-    fn seek(&mut self, shard: ShardId, positions: &Positions) -> Result<(), Problem> {
+    fn seek(&mut self, shard: ShardId, positions: &Positions, _: &Remedies) -> Result<(), Problem> {
         let next =
             positions.get("next").and_then(|next| next.as_u64()).filter(|_| self.flaw != Some(Flaw::IgnoresSeek));
         self.pending.active()?.insert(shard, next.unwrap_or(0) as usize);
@@ -188,6 +188,7 @@ impl Sink for MemorySink {
         let fence = *self.0.lock().fences.entry(slot).and_modify(|fence| *fence += 1).or_default();
         Ok(Opened {
             document: self.look(slot).await?,
+            lost: Vec::new(),
             writer: Box::new(MemoryWriter { sink: self.clone(), slot, fence, written: Vec::new() }),
         })
     }

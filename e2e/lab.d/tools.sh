@@ -9,7 +9,7 @@ PROGRAMS=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34
 ARTIFACTS=(org.apache.kafka:kafka_2.13:4.4.0 org.apache.kafka:kafka-tools:4.4.0 org.slf4j:slf4j-simple:1.7.36)
 # A command or file, and the Debian package that has it. Checking first leaves a Docker host's own containerd alone.
 PACKAGES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins iptables:iptables ip:iproute2
-  /usr/share/doc/busybox-static:busybox-static pgrep:procps openssl:openssl curl:curl kcat:kcat javac:default-jdk-headless
+  /usr/share/doc/busybox-static:busybox-static pgrep:procps script:bsdutils openssl:openssl curl:curl kcat:kcat javac:default-jdk-headless
   mvn:maven g++:g++ cmake:cmake make:make perl:perl curl-config:libcurl4-openssl-dev shellcheck:shellcheck
   /etc/ssl/certs/ca-certificates.crt:ca-certificates)
 

@@ -6,7 +6,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("api", &["model"]),
     ("ports", &["model"]),
     ("conformance", &["model", "ports"]),
-    ("connectors", &["model", "api", "ports"]),
+    ("format", &["model", "api", "ports"]),
+    ("connectors", &["model", "api", "ports", "format"]),
     ("runtime", &["model", "ports"]),
     ("operator", &["model", "api"]),
 ];

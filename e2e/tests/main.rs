@@ -5,4 +5,5 @@ mod drift;
 
 mod cluster;
 mod kafka;
+mod s3;
 mod support;

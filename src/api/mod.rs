@@ -3,9 +3,11 @@
 mod client_config;
 mod kafka;
 mod manifest;
+mod path;
 mod pipeline;
 mod pod;
 mod revision;
+mod s3;
 mod status;
 mod units;
 mod validate;
@@ -16,10 +18,17 @@ pub use kafka::{
     Partitioning, Position, Sasl, SaslMechanism, TopicSelection,
 };
 pub use manifest::{ManifestError, parse_manifest, parse_spec};
+pub use path::PathTemplate;
 pub use pipeline::{CheckpointSpec, LimitsSpec, Pipeline, PipelineSpec, SinkSpec, SourceSpec, StdoutSpec, crd};
 pub use pod::PodOptions;
 pub(crate) use revision::{Revision, WorkerLayout};
-pub use status::{CheckpointStatus, LagStatus, PipelineStatus, RecoveryStatus, ShardStatus};
+pub use s3::{
+    AssumeRole, CellType, CsvOptions, Encryption, FileCompression, FileFormat, Restore, S3Connection, S3Credentials,
+    S3SinkSpec, S3SourceSpec, S3Tls, STATE_DIRECTORY, SplitBy, TextEncoding, glob_set,
+};
+pub use status::{
+    CheckpointStatus, LagStatus, PipelineStatus, ProgressStatus, RecoveryStatus, ShardStatus, SkippedStatus,
+};
 pub use units::{ByteSize, Span};
 pub use validate::{Invalid, is_topic_name, validate};
 pub use value::{Secret, SecretKeyRef, Secrets, SecretsDirectory, TextValue};

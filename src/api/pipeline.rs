@@ -9,7 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ByteSize, KafkaSinkSpec, KafkaSourceSpec, PipelineStatus, PodOptions, SecretKeyRef, Span, fixed, one_of};
+use super::{
+    ByteSize, KafkaSinkSpec, KafkaSourceSpec, PipelineStatus, PodOptions, S3SinkSpec, S3SourceSpec, SecretKeyRef, Span,
+    fixed, one_of,
+};
 
 pub(super) const MAX_SHARDS: u16 = 256;
 const DEFAULT_BUFFER_BYTES: usize = 128 << 20;
@@ -82,21 +85,27 @@ fn default_shards() -> u16 {
 /// Exactly one source.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(extend("x-kubernetes-validations" = [one_of(&["kafka"])]))]
+#[schemars(extend("x-kubernetes-validations" = [one_of(&["kafka", "s3"]), super::rule("has(self.kafka) == has(oldSelf.kafka)", "the kind of source is fixed once the Pipeline exists")]))]
 pub struct SourceSpec {
     /// Reads Kafka topics.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kafka: Option<KafkaSourceSpec>,
+    /// Reads the objects under a prefix, and then ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub s3: Option<S3SourceSpec>,
 }
 
 /// Exactly one sink.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(extend("x-kubernetes-validations" = [one_of(&["kafka", "stdout"])]))]
+#[schemars(extend("x-kubernetes-validations" = [one_of(&["kafka", "s3", "stdout"])]))]
 pub struct SinkSpec {
     /// Writes Kafka topics, in transactions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kafka: Option<KafkaSinkSpec>,
+    /// Writes files to a bucket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub s3: Option<S3SinkSpec>,
     /// Prints each record as a line of JSON. It keeps no progress, so a restart prints records again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdout: Option<StdoutSpec>,
@@ -111,7 +120,8 @@ pub struct StdoutSpec {}
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CheckpointSpec {
-    /// The time between commits, from 10ms to 10m. Readers see output this much later at most. Default: 1s.
+    /// The time between commits, from 10ms to 10m, or to 24h for S3. Readers see output about this much later.
+    /// Default: 1s, or 5m for S3.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Span>,
 }
@@ -139,7 +149,18 @@ impl PipelineSpec {
         self.checkpoint
             .as_ref()
             .and_then(|checkpoint| checkpoint.interval)
-            .map_or(Duration::from_secs(1), |span| span.0)
+            .map_or(Duration::from_secs(if self.sink.s3.is_some() { 300 } else { 1 }), |span| span.0)
+    }
+
+    /// The sink, with the defaults that depend on the source filled in.
+    pub(crate) fn sink_for_worker(&self) -> SinkSpec {
+        let mut sink = self.sink.clone();
+        if let Some(s3) =
+            sink.s3.as_mut().filter(|_| self.source.s3.as_ref().is_some_and(|source| !source.is_envelope()))
+        {
+            s3.path.get_or_insert_default();
+        }
+        sink
     }
 
     /// One pod's budget for records on their way.

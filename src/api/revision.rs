@@ -15,7 +15,7 @@ pub(crate) struct Revision {
 impl Revision {
     /// Leaves out what only the operator acts on, so that changing it makes no new revision.
     pub(crate) fn new(spec: &PipelineSpec, id: String, uid: String) -> Self {
-        let mut for_worker = PipelineSpec { replicas: None, pod: None, ..spec.clone() };
+        let mut for_worker = PipelineSpec { replicas: None, pod: None, sink: spec.sink_for_worker(), ..spec.clone() };
         for_worker.limits.get_or_insert_default().buffer_bytes = Some(ByteSize(spec.buffer_bytes()));
         Self { id, uid, spec: for_worker }
     }

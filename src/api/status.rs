@@ -39,6 +39,12 @@ pub struct PipelineStatus {
     /// How far the read position is behind the end of the source.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<LagStatus>,
+    /// How much of a bucket has been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<ProgressStatus>,
+    /// Records that did not reach the sink, since the pipeline began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<SkippedStatus>,
     /// The shards that have work, or have had some.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shards: Vec<ShardStatus>,
@@ -87,6 +93,32 @@ pub struct LagStatus {
     pub records: u64,
     /// For how long the furthest partition has been behind.
     pub seconds: u64,
+}
+
+/// How much of a bucket has been read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProgressStatus {
+    /// Objects that were read to their end.
+    pub objects: u64,
+    /// All objects, as far as they have been listed.
+    pub total_objects: u64,
+    /// Stored bytes that were read.
+    pub bytes: u64,
+    /// All stored bytes, as far as they have been listed.
+    pub total_bytes: u64,
+}
+
+/// Records that did not reach the sink.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SkippedStatus {
+    /// Those that could not be read or written, and were skipped on request. The rest of an unreadable object counts as one.
+    pub bad_records: u64,
+    /// Offsets that were gone before they were read, and were skipped on request.
+    pub lost_records: u64,
+    /// Those with no value, which `Ndjson` and `Lines` files leave out.
+    pub tombstones: u64,
 }
 
 /// One shard.

@@ -1,5 +1,7 @@
 //! The checks that need no server. The CRD's schema repeats those that CEL can make, so that they fail at apply.
 
+mod s3;
+
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -14,6 +16,7 @@ use crate::model::{Problem, ProblemReason};
 
 /// A Kafka transaction lasts one interval, and brokers allow 15 minutes by default.
 const INTERVALS: RangeInclusive<Span> = Span(Duration::from_millis(10))..=Span(Duration::from_secs(600));
+const FILE_INTERVALS: RangeInclusive<Span> = Span(Duration::from_millis(10))..=Span(Duration::from_secs(86_400));
 const BUFFER_SIZES: RangeInclusive<ByteSize> = ByteSize(8 << 20)..=ByteSize(1 << 40);
 const RECORD_SIZES: RangeInclusive<ByteSize> = ByteSize(1)..=ByteSize(512 << 20);
 
@@ -102,11 +105,18 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
     );
     found.within("spec.shards", Some(spec.shards), &(1..=MAX_SHARDS));
     found.within("spec.replicas", spec.replicas, &(0..=i32::MAX));
-    found.within("spec.checkpoint.interval", Some(Span(spec.interval())), &INTERVALS);
+    found.within(
+        "spec.checkpoint.interval",
+        Some(Span(spec.interval())),
+        if spec.sink.s3.is_some() { &FILE_INTERVALS } else { &INTERVALS },
+    );
     found.within("spec.limits.bufferBytes", Some(ByteSize(spec.buffer_bytes())), &BUFFER_SIZES);
     found.within("spec.limits.recordBytes", Some(ByteSize(spec.record_bytes())), &RECORD_SIZES);
-    found.one_of("spec.source", &[("kafka", spec.source.kafka.is_some())]);
-    found.one_of("spec.sink", &[("kafka", spec.sink.kafka.is_some()), ("stdout", spec.sink.stdout.is_some())]);
+    found.one_of("spec.source", &[("kafka", spec.source.kafka.is_some()), ("s3", spec.source.s3.is_some())]);
+    found.one_of(
+        "spec.sink",
+        &[("kafka", spec.sink.kafka.is_some()), ("s3", spec.sink.s3.is_some()), ("stdout", spec.sink.stdout.is_some())],
+    );
     for SecretKeyRef { name, key } in spec.secret_refs() {
         // Both become parts of a path.
         let fits = [&name, &key].iter().all(|part| is_plain_name(part, 253) && !part.starts_with(".."));
@@ -132,6 +142,7 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
             found.add("spec.source.kafka", why);
         }
     }
+    s3::check(spec, &mut found);
     if found.0.is_empty() { Ok(()) } else { Err(found) }
 }
 

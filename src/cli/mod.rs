@@ -1,5 +1,6 @@
 //! The subcommands.
 
+mod progress;
 mod run;
 mod serve;
 mod validate;

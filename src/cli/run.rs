@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{EXIT_INVALID, EXIT_NEEDS_A_PERSON, validate};
+use super::{EXIT_INVALID, EXIT_NEEDS_A_PERSON, progress, validate};
 use crate::api::{Revision, SecretsDirectory};
 use crate::model::ProblemReason;
 use crate::ports::AllShards;
@@ -32,8 +32,12 @@ pub(super) async fn run(arguments: Arguments, stop: CancellationToken) -> anyhow
     };
     let revision = Revision::new(&pipeline.spec, pipeline.id(), uuid::Uuid::new_v4().to_string());
     let monitor = Monitor::new(&format!("run-{}", std::process::id()));
-    match run_pipeline(&revision, &SecretsDirectory(arguments.secrets_dir), AllShards, monitor, stop.cancelled()).await
-    {
+    let secrets = SecretsDirectory(arguments.secrets_dir);
+    let outcome = tokio::select! {
+        outcome = run_pipeline(&revision, &secrets, AllShards, monitor.clone(), stop.cancelled()) => outcome,
+        never = progress::show(&monitor) => match never {},
+    };
+    match outcome {
         Ok(Outcome::Finished) => info!("pipeline {} has finished", revision.id),
         Ok(Outcome::Stopped) => info!("pipeline {} has stopped", revision.id),
         Ok(Outcome::NeedsAPerson(incidents)) => {

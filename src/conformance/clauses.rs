@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 
 use super::Fixture;
 use super::harness::{Broken, Harness, Payloads, SHARDS, context, require};
-use crate::model::{Partition, Positions, ShardId, Watermarks};
+use crate::model::{Partition, Positions, Remedies, ShardId, Watermarks};
 use crate::ports::{Source, SourceLane};
 
 type Clause<F> = fn(&F, &Handle) -> Result<(), Broken>;
@@ -41,7 +41,7 @@ fn refuses_every_call(source: &mut impl Source, when: &str) -> Result<(), Broken
     let (shard, none) = (ShardId(0), Watermarks::new());
     let accepted = [
         ("poll_events", source.poll_events().is_ok()),
-        ("seek", source.seek(shard, &Positions::new()).is_ok()),
+        ("seek", source.seek(shard, &Positions::new(), &Remedies::default()).is_ok()),
         ("checkpoint", source.checkpoint(shard, &none).is_ok()),
         ("commit", source.commit(shard, &none).is_ok()),
         ("flush_commits", source.flush_commits().is_ok()),
@@ -79,7 +79,8 @@ fn waits_for_seek<F: Fixture>(fixture: &F, runtime: &Handle) -> Result<(), Broke
         let began = Instant::now();
         harness.until("a quiet spell", |_| Ok(began.elapsed() >= QUIET))?;
         require(harness.lanes.is_empty(), format!("a lane was announced {when}"))?;
-        ShardId::all(SHARDS).try_for_each(|shard| harness.source.seek(shard, &Positions::new()))?;
+        ShardId::all(SHARDS)
+            .try_for_each(|shard| harness.source.seek(shard, &Positions::new(), &Remedies::default()))?;
         harness.revoke()?;
     }
     Ok(())
@@ -103,7 +104,6 @@ fn gives_everything<F: Fixture>(fixture: &F, runtime: &Handle) -> Result<(), Bro
 fn stays_finished<F: Fixture>(fixture: &F, runtime: &Handle) -> Result<(), Broken> {
     let (mut harness, _) = started(fixture, runtime)?;
     harness.read_to_end(1000)?;
-    harness.lanes.values_mut().for_each(SourceLane::stop);
     let positions = harness.commit(&harness.watermarks.clone())?;
     require(harness.lanes.values().all(SourceLane::finished), "a lane was no longer finished")?;
     let mut again = Harness::start(fixture.bounded(), runtime, &positions, &Payloads::new())?;
@@ -111,20 +111,31 @@ fn stays_finished<F: Fixture>(fixture: &F, runtime: &Handle) -> Result<(), Broke
     again.expect_read(&Payloads::new())
 }
 
-/// Reads everything in large batches, commits after each lane's first `kept` records, and gives the rest.
+/// Reads in large batches until a lane is past `kept` records, commits with that lane at `kept`, and gives the rest.
 fn cut_after<S: Source>(
     harness: &mut Harness<S>,
     payloads: &Payloads,
     kept: usize,
 ) -> Result<(BTreeMap<ShardId, Positions>, Payloads), Broken> {
-    harness.read_to_end(1000)?;
-    let cut: Watermarks =
-        harness.offsets.iter().filter_map(|(lane, offsets)| Some((lane.clone(), *offsets.get(kept)?))).collect();
-    require(!cut.is_empty(), "the fixture needs a lane with four records")?;
-    let rest = |(lane, all): (&Partition, &Vec<Vec<u8>>)| {
-        (lane.clone(), all.iter().skip(if cut.contains_key(lane) { kept } else { 0 }).cloned().collect())
+    let past = |harness: &Harness<S>| {
+        harness.offsets.iter().find_map(|(lane, offsets)| Some((lane.clone(), *offsets.get(kept)?)))
     };
-    Ok((harness.commit(&cut)?, payloads.iter().map(rest).collect()))
+    harness.until("a lane with enough records", |harness| {
+        for lane in Vec::from_iter(harness.lanes.keys().cloned()) {
+            if past(harness).is_none() {
+                harness.poll(&lane, 1000, Duration::ZERO)?;
+            }
+        }
+        Ok(past(harness).is_some())
+    })?;
+    let mut cut = harness.watermarks.clone();
+    cut.extend(past(harness));
+    let rest = |(lane, all): (&Partition, &Vec<Vec<u8>>)| {
+        let committed = harness.read.get(lane).map_or(0, |read| read.len().min(kept));
+        (lane.clone(), all.iter().skip(committed).cloned().collect())
+    };
+    let rest = payloads.iter().map(rest).collect();
+    Ok((harness.commit(&cut)?, rest))
 }
 
 fn resumes_at_a_cut<F: Fixture>(fixture: &F, runtime: &Handle) -> Result<(), Broken> {
@@ -174,6 +185,12 @@ fn blocks_when_idle<F: Fixture>(fixture: &F, runtime: &Handle) -> Result<(), Bro
 }
 
 fn serves_events_under_backpressure<F: Fixture>(fixture: &F, runtime: &Handle) -> Result<(), Broken> {
-    let (mut harness, _) = started(fixture, runtime)?;
-    harness.until("every shard to be drained", |harness| Ok(harness.drained.len() == usize::from(SHARDS)))
+    let mut harness = Harness::open(fixture.bounded(), runtime)?;
+    for shard in ShardId::all(SHARDS) {
+        harness.source.seek(shard, &Positions::new(), &Remedies::default())?;
+        harness.until("news of a shard", |harness| {
+            Ok(harness.drained.contains(&shard) || harness.lanes.values().any(|lane| lane.shard() == shard))
+        })?;
+    }
+    Ok(())
 }

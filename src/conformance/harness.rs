@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tokio::runtime::Handle;
 
-use crate::model::{Partition, Positions, Problem, ShardId, Watermarks};
+use crate::model::{Partition, Positions, Problem, Remedies, ShardId, Watermarks};
 use crate::ports::{Batch, DEFAULT_COMPONENT_TYPE, Destination, Source, SourceContext, SourceEvent, SourceLane};
 use crate::telemetry::{Metrics, SourceMetrics};
 
@@ -74,7 +74,7 @@ impl<S: Source> Harness<S> {
         Ok(harness)
     }
 
-    /// Opens the source, starts every shard at `positions`, and waits for `lanes` without polling any.
+    /// Opens the source, starts every shard at `positions`, and waits for the first of `lanes` without polling any.
     pub(super) fn start(
         source: S,
         runtime: &Handle,
@@ -88,11 +88,10 @@ impl<S: Source> Harness<S> {
 
     pub(super) fn seek(&mut self, positions: &BTreeMap<ShardId, Positions>, lanes: &Payloads) -> Result<(), Broken> {
         for shard in ShardId::all(SHARDS) {
-            self.source.seek(shard, &positions.get(&shard).cloned().unwrap_or_default())?;
+            self.source.seek(shard, &positions.get(&shard).cloned().unwrap_or_default(), &Remedies::default())?;
         }
-        let wanted = || lanes.iter().filter(|(_, payloads)| !payloads.is_empty());
-        self.until("every lane to be announced", |harness| {
-            Ok(wanted().all(|(lane, _)| harness.lanes.contains_key(lane)))
+        self.until("a lane to be announced", |harness| {
+            Ok(!harness.lanes.is_empty() || lanes.values().all(Vec::is_empty))
         })
     }
 
@@ -107,7 +106,7 @@ impl<S: Source> Harness<S> {
                         format!("{partition} is in a shard that is drained or unknown"),
                     )?;
                     require(
-                        self.lanes.insert(partition.clone(), lane).is_none(),
+                        self.lanes.insert(partition.clone(), lane).is_none_or(|last| last.finished()),
                         format!("{partition} got a second lane"),
                     )?;
                 }
@@ -143,7 +142,10 @@ impl<S: Source> Harness<S> {
     /// Polls one lane, unless it has finished, and says whether it gave a batch.
     pub(super) fn poll(&mut self, partition: &Partition, most: usize, timeout: Duration) -> Result<bool, Broken> {
         let Some(lane) = self.lanes.get_mut(partition).filter(|lane| !lane.finished()) else { return Ok(false) };
-        let Some(batch) = lane.poll(most, timeout)? else { return Ok(false) };
+        let Some(batch) = lane.poll(most, timeout)? else {
+            self.lanes.get_mut(partition).filter(|lane| lane.finished()).into_iter().for_each(SourceLane::stop);
+            return Ok(false);
+        };
         let (records, watermark) = (batch.records(), batch.watermark());
         require(records.len() <= most, format!("{partition} gave {} records when asked for {most}", records.len()))?;
         let mut next = self.watermarks.get(partition).copied().unwrap_or(i64::MIN);
@@ -195,7 +197,7 @@ impl<S: Source> Harness<S> {
 
     /// Ends every shard, and forgets what was read.
     pub(super) fn revoke(&mut self) -> Result<(), Broken> {
-        std::mem::take(&mut self.lanes).values_mut().for_each(SourceLane::stop);
+        std::mem::take(&mut self.lanes).values_mut().filter(|lane| !lane.finished()).for_each(SourceLane::stop);
         self.source.flush_commits()?;
         ShardId::all(SHARDS).try_for_each(|shard| self.source.revoke(shard))?;
         (self.drained, self.read, self.offsets, self.watermarks) = Default::default();

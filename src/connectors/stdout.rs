@@ -5,12 +5,11 @@ use std::io::Write;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tracing::warn;
 
+use crate::format::bytes_as_json as bytes;
 use crate::model::{Partition, Problem, ProblemReason, Record, Slot};
 use crate::ports::{CommitOutcome, Destination, Opened, Sink, SinkWriter, WriteError};
 
@@ -39,6 +38,7 @@ impl Sink for StdoutSink {
     async fn open(&self, slot: Slot) -> Result<Opened, Problem> {
         Ok(Opened {
             document: self.look(slot).await?,
+            lost: Vec::new(),
             writer: Box::new(Printer { slot, documents: Arc::clone(&self.documents) }),
         })
     }
@@ -82,12 +82,5 @@ fn to_json(record: &Record<'_>) -> Value {
         "key": bytes(record.key.as_deref()),
         "headers": headers,
         "value": bytes(record.payload.as_deref()),
-    })
-}
-
-/// A string if the bytes are UTF-8, or else `{"base64": …}`.
-fn bytes(bytes: Option<&[u8]>) -> Value {
-    bytes.map_or(Value::Null, |bytes| {
-        str::from_utf8(bytes).map_or_else(|_| json!({"base64": BASE64_STANDARD.encode(bytes)}), Value::from)
     })
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{CheckpointResult, GrantId, Incident, Notice, Problem, ShardId};
+use super::{CheckpointResult, GrantId, Incident, Notice, Problem, ShardId, Skipped};
 
 /// The version in the paths of the worker's HTTP API. Adding an optional field does not raise it.
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -88,6 +88,31 @@ impl std::iter::Sum for Lag {
     }
 }
 
+/// How much of a bounded source of objects has been read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// Objects that were read to their end.
+    pub objects: u64,
+    /// All objects, as far as they have been listed.
+    pub total_objects: u64,
+    /// Stored bytes that were read.
+    pub bytes: u64,
+    /// All stored bytes, as far as they have been listed.
+    pub total_bytes: u64,
+}
+
+impl std::iter::Sum for Progress {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            objects: sum.objects.saturating_add(part.objects),
+            total_objects: sum.total_objects.saturating_add(part.total_objects),
+            bytes: sum.bytes.saturating_add(part.bytes),
+            total_bytes: sum.total_bytes.saturating_add(part.total_bytes),
+        })
+    }
+}
+
 /// A checkpoint result and when it came.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimedResult {
@@ -115,6 +140,10 @@ pub struct ShardReport {
     pub last_result: Option<TimedResult>,
     /// How far behind it is.
     pub lag: Lag,
+    /// How much it has read, if its source counts objects.
+    pub progress: Option<Progress>,
+    /// What its checkpoints say that it has left out.
+    pub skipped: Skipped,
     /// What it is retrying.
     pub problems: Vec<Problem>,
     /// What has stopped it, or some of its partitions.
@@ -133,6 +162,8 @@ impl ShardReport {
             releasing: false,
             last_result: None,
             lag: Lag::default(),
+            progress: None,
+            skipped: Skipped::default(),
             problems: Vec::new(),
             incidents: Vec::new(),
             blocked: false,

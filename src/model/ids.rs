@@ -73,6 +73,11 @@ pub fn shard_of_partition(partition: &Partition, shards: u16) -> ShardId {
     ShardId((sum % u128::from(shards.max(1))) as u16)
 }
 
+/// The shard that an object's key, or its directory, belongs to: `hash(key) mod shards`, with the same hash.
+pub fn shard_of_key(key: &str, shards: u16) -> ShardId {
+    ShardId((frozen_hash(key.as_bytes()) % u64::from(shards.max(1))) as u16)
+}
+
 fn frozen_hash(bytes: &[u8]) -> u64 {
     Sha256::digest(bytes).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }
@@ -92,6 +97,7 @@ mod tests {
         assert_eq!(frozen_hash(b"abc"), 0xba78_16bf_8f01_cfea);
         assert_eq!(shard_of_partition(&Partition::new("abc", 0), 16), ShardId(0xa));
         assert_eq!(shard_of_partition(&Partition::new("abc", 7), 16), ShardId(1));
+        assert_eq!(shard_of_key("abc", 256), ShardId(0xea));
         assert_eq!(shard_of_partition(&Partition::new("abc", 0), 256), ShardId(0xea));
     }
 

@@ -3,16 +3,18 @@
 mod grant;
 mod ids;
 mod record;
+mod remedy;
 mod result;
 mod stored;
 mod trouble;
 
 pub use grant::{
-    Floor, Grant, GrantUpdate, JournalEntry, Lag, PROTOCOL_VERSION, Report, Sequenced, ShardReport, ShardState,
-    TimedResult,
+    Floor, Grant, GrantUpdate, JournalEntry, Lag, PROTOCOL_VERSION, Progress, Report, Sequenced, ShardReport,
+    ShardState, TimedResult,
 };
-pub use ids::{GrantId, Partition, ShardId, shard_of_partition};
+pub use ids::{GrantId, Partition, ShardId, shard_of_key, shard_of_partition};
 pub use record::{Header, Record, TopicShape, Watermarks};
+pub use remedy::{Remedies, Skip, Skipped};
 pub use result::{CheckpointResult, FailureDisposition};
 pub use stored::{Checkpoint, Identity, Origin, Owner, Positions, Slot, Stored, UnreadableState};
 pub use trouble::{Incident, IncidentReason, Notice, Problem, ProblemReason};

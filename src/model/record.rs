@@ -48,7 +48,9 @@ pub type Watermarks = BTreeMap<Partition, i64>;
 /// What a sink needs to know of a source topic to make a target for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicShape {
-    /// How many partitions it has.
+    /// Tells it from an earlier topic of the same name. Empty if the source has no such thing.
+    pub id: String,
+    /// How many partitions it has. With none, its lanes give no records and need no target.
     pub partitions: i32,
     /// Its Kafka topic settings that a copy should share, or why they are unknown.
     pub configs: Result<BTreeMap<String, String>, Problem>,
@@ -57,6 +59,6 @@ pub struct TopicShape {
 impl TopicShape {
     /// A topic with no settings to copy.
     pub fn with_partitions(partitions: i32) -> Self {
-        Self { partitions, configs: Ok(BTreeMap::new()) }
+        Self { id: String::new(), partitions, configs: Ok(BTreeMap::new()) }
     }
 }

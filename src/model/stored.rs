@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{GrantId, ShardId};
+use super::{GrantId, ShardId, Skipped};
 
 /// Where a source stands, by keys and values that only the source understands.
 pub type Positions = BTreeMap<String, Value>;
@@ -77,6 +77,12 @@ pub struct Checkpoint {
     pub checkpoint_id: u64,
     /// All of the shard's positions, moved or not.
     pub positions: Positions,
+    /// All that the shard has ever left out.
+    #[serde(default, skip_serializing_if = "Skipped::is_zero")]
+    pub skipped: Skipped,
+    /// The ids of the recoveries that have been applied, latest last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub applied: Vec<String>,
 }
 
 /// Why a stored document cannot be used.

@@ -49,6 +49,12 @@ pub enum ProblemReason {
     TopicMissing,
     /// A topic exists, but cannot be used as it is.
     TopicUnusable,
+    /// A bucket does not exist, or not in that region.
+    BucketMissing,
+    /// The store refuses a request as it is made.
+    RequestRefused,
+    /// A prefix has nothing to read. Retrying is unlikely to help.
+    SourceEmpty,
     /// Standard output was closed. Retrying will not help.
     OutputClosed,
     /// A server does not answer.
@@ -61,7 +67,7 @@ pub enum ProblemReason {
 impl ProblemReason {
     /// Whether it is pointless to go on.
     pub fn is_fatal(self) -> bool {
-        matches!(self, Self::InvalidSpec | Self::OutputClosed)
+        matches!(self, Self::InvalidSpec | Self::SourceEmpty | Self::OutputClosed)
     }
 
     /// Whether it is an outage, which ends without a change to the pipeline's surroundings.
@@ -116,6 +122,8 @@ pub enum IncidentReason {
     CheckpointUnreadable,
     /// The sink shows less than is known to have been committed.
     CheckpointMissing,
+    /// A committed file is neither staged nor published.
+    OutputLost,
     /// Another Pipeline has the same id and sink.
     OwnedElsewhere,
     /// A commit's answer was lost. This one clears by itself.

@@ -8,8 +8,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::conditions;
 use super::fleet::Fleet;
 use super::reconcile::Rollout;
-use crate::api::{CheckpointStatus, LagStatus, PipelineStatus, RecoveryStatus, ShardStatus, Span};
-use crate::model::{Floor, Incident, JournalEntry, Lag, Problem, ShardId, ShardState, TimedResult};
+use crate::api::{
+    CheckpointStatus, LagStatus, PipelineStatus, ProgressStatus, RecoveryStatus, ShardStatus, SkippedStatus, Span,
+};
+use crate::model::{Floor, Incident, JournalEntry, Lag, Problem, Progress, ShardId, ShardState, Skipped, TimedResult};
 
 const LISTED_INCIDENTS: usize = 32;
 const LONGEST_MESSAGE: usize = 1000;
@@ -67,6 +69,8 @@ pub(super) fn status(
         } else {
             Some(LagStatus { records: lag.records, seconds: lag.seconds })
         },
+        progress: progress(fleet).or(previous.progress),
+        skipped: Some(skipped(previous.skipped.unwrap_or_default(), fleet)),
         shards: shards(fleet),
         recovery: incidents.iter().take(LISTED_INCIDENTS).map(|incident| recovery(incident)).collect(),
         completion_time,
@@ -76,8 +80,14 @@ pub(super) fn status(
 /// Whether more than figures and wording differs, so that the write cannot wait.
 pub(super) fn is_state_change(before: &PipelineStatus, after: &PipelineStatus) -> bool {
     let state = |status: &PipelineStatus| {
-        let mut state =
-            PipelineStatus { last_checkpoint: None, last_failed_checkpoint: None, lag: None, ..status.clone() };
+        let mut state = PipelineStatus {
+            last_checkpoint: None,
+            last_failed_checkpoint: None,
+            lag: None,
+            progress: None,
+            skipped: None,
+            ..status.clone()
+        };
         state.conditions.iter_mut().for_each(|condition| condition.message.clear());
         state.recovery.iter_mut().for_each(|incident| incident.message.clear());
         state.shards.iter_mut().for_each(|shard| (shard.epoch, shard.checkpoint_id) = (0, 0));
@@ -97,6 +107,28 @@ fn incidents<'a>(fleet: &'a Fleet, unrecorded: &[&'a JournalEntry]) -> Vec<&'a I
     let mut incidents: Vec<&Incident> = current.chain(passed).filter(|incident| ids.insert(&incident.id)).collect();
     incidents.sort_by_key(|incident| (incident.reason, incident.shard));
     incidents
+}
+
+/// `None` unless every shard with work has said, since a part would look like a step back.
+fn progress(fleet: &Fleet) -> Option<ProgressStatus> {
+    let (holders, idle) = (fleet.holders(), fleet.idle_shards()?);
+    let parts: Vec<Progress> = ShardId::all(fleet.shards)
+        .filter(|shard| !idle.contains(shard))
+        .map(|shard| holders.get(&shard)?.1.progress)
+        .collect::<Option<_>>()?;
+    let Progress { objects, total_objects, bytes, total_bytes } = parts.iter().copied().sum();
+    (!parts.is_empty()).then_some(ProgressStatus { objects, total_objects, bytes, total_bytes })
+}
+
+/// The counts only rise, so the earlier ones stand while some shard has no holder.
+fn skipped(previous: SkippedStatus, fleet: &Fleet) -> SkippedStatus {
+    let mut sum = Skipped::default();
+    fleet.holders().into_values().for_each(|(_, held)| sum += held.skipped);
+    SkippedStatus {
+        bad_records: sum.bad_records.max(previous.bad_records),
+        lost_records: sum.lost_records.max(previous.lost_records),
+        tombstones: sum.tombstones.max(previous.tombstones),
+    }
 }
 
 fn recovery(incident: &Incident) -> RecoveryStatus {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Partition, Problem, Record, ShardId};
+use crate::model::{Partition, Problem, Record, ShardId, Skip};
 
 /// Reads one partition, in order. One pipeline thread owns it.
 ///
@@ -25,6 +25,11 @@ pub trait SourceLane: Send + 'static {
     /// shard is reopened from its last checkpoint.
     fn poll(&mut self, max_records: usize, timeout: Duration) -> Result<Option<Self::Batch<'_>>, Problem>;
 
+    /// Where a record of the latest batch came from, if its offset would mean nothing to a person.
+    fn locate(&self, _offset: i64) -> Option<String> {
+        None
+    }
+
     /// Whether the lane has ended. Read before every poll, so it does no I/O.
     ///
     /// It turns true only after the `Ok(None)` that decided the end, which need not block, and then stays true. A finished
@@ -44,4 +49,9 @@ pub trait Batch {
 
     /// One past the last offset that the batch accounts for, including any that yield no record.
     fn watermark(&self) -> i64;
+
+    /// An incident that the source skipped to reach this batch's watermark. Such a batch has no records.
+    fn skip(&self) -> Option<&Skip> {
+        None
+    }
 }

@@ -2,12 +2,14 @@
 
 mod coordinator;
 mod decoder;
+mod framer;
 mod lane;
 mod sink;
 mod source;
 
 pub use coordinator::{AllShards, Coordinator};
 pub use decoder::{Decoder, Framing, RecordError};
+pub use framer::{FrameError, RecordFramer};
 pub use lane::{Batch, SourceLane};
 pub use sink::{CommitOutcome, Destination, KafkaOutput, Opened, Refusal, Sink, SinkSettings, SinkWriter, WriteError};
 pub use source::{DEFAULT_COMPONENT_TYPE, Lifecycle, ShardStatus, Source, SourceContext, SourceEvent, SourceStatus};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::RecordError;
-use crate::model::{Identity, Partition, Problem, ProblemReason, Record, Slot, TopicShape};
+use crate::model::{Identity, Partition, Problem, ProblemReason, Record, Skipped, Slot, TopicShape};
 use crate::telemetry::Metrics;
 
 /// Stores output and, in the same atomic act, a document that says how far the output goes.
@@ -21,7 +21,7 @@ pub trait Sink: Send + Sync + 'static {
     /// Called once, first, for the sink to register metrics of its own.
     fn register_metrics(&self, _metrics: &Metrics) {}
 
-    /// Logs in, without fencing or writing. It is called again now and then, as a health check.
+    /// Logs in, without fencing. It is called again now and then, as a health check.
     async fn connect(&self) -> Result<Destination, Problem>;
 
     /// Makes ready the target of a source topic. Until it succeeds, that topic's lanes wait and the others flow.
@@ -62,6 +62,8 @@ impl SinkSettings {
 pub struct Opened {
     /// The last document committed to it. No earlier writer can commit another.
     pub document: Option<Vec<u8>>,
+    /// Output that was committed, but has been removed before it could be published. The next commit gives it up.
+    pub lost: Vec<String>,
     /// The only writer that can now commit to it.
     pub writer: Box<dyn SinkWriter>,
 }
@@ -69,6 +71,14 @@ pub struct Opened {
 /// Writes one slot's output. It is dropped after any failure, never reused, and what it had not committed is lost.
 #[async_trait]
 pub trait SinkWriter: Send + 'static {
+    /// The shard has been claimed under `epoch`, which is above every earlier writer's. Records are written only after this.
+    async fn claimed(&mut self, _epoch: u64) {}
+
+    /// What it has left out since the last call.
+    fn take_skipped(&mut self) -> Skipped {
+        Skipped::default()
+    }
+
     /// Whether it can take another batch within its memory budget. Called before every poll, so it does not block.
     fn has_room(&mut self) -> Result<bool, WriteError>;
 
@@ -138,6 +148,8 @@ pub struct Destination {
     pub identity: Identity,
     /// Whether the documents are lost when the process ends.
     pub volatile: bool,
+    /// Whether it has a use for the settings of the source's topics.
+    pub keeps_topic_configs: bool,
     /// The Kafka topics that it writes, so that a source can refuse to read them.
     pub kafka: Option<KafkaOutput>,
 }

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::{Destination, Framing, SourceLane};
 use crate::model::{
-    Identity, Incident, Lag, Notice, Partition, Positions, Problem, ProblemReason, ShardId, TopicShape, Watermarks,
+    Identity, Incident, Lag, Notice, Partition, Positions, Problem, ProblemReason, Progress, Remedies, ShardId,
+    TopicShape, Watermarks,
 };
 use crate::telemetry::SourceMetrics;
 
@@ -69,13 +70,14 @@ pub trait Source: Send + 'static {
 
     /// Starts a shard at its restored positions, which are empty on its first run.
     ///
-    /// The positions are held pending and applied before any fetch. A shard has no lane before this call.
-    fn seek(&mut self, shard: ShardId, positions: &Positions) -> Result<(), Problem>;
+    /// The positions are held pending and applied before any fetch. A shard has no lane before this call. `remedies`
+    /// names its incidents from now on, and says which to skip.
+    fn seek(&mut self, shard: ShardId, positions: &Positions, remedies: &Remedies) -> Result<(), Problem>;
 
     /// The positions from which `seek` would go on exactly at `cut`, or `None` if the cut names no lane.
     ///
     /// A cut names only lanes that have given a batch, so there are no positions before the first poll. It may fall inside
-    /// a batch. The runtime lays the answer over the shard's earlier positions, key by key, and never looks inside it.
+    /// a lane's latest batch. The runtime lays the answer over the shard's earlier positions, key by key, and never looks inside it.
     fn checkpoint(&mut self, shard: ShardId, cut: &Watermarks) -> Result<Option<Positions>, Problem>;
 
     /// Checks that the records up to `cut` came from where the positions say. If it fails, they are not committed.
@@ -128,7 +130,7 @@ pub struct SourceContext {
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum SourceEvent<Lane> {
-    /// There is a new lane. Between `seek` and `revoke`, a partition gets one at most.
+    /// There is a new lane. A partition gets another only after its last one has finished and been stopped.
     LaneAdded(Lane),
     /// The source has given up a lane. The runtime stops it; what it gave before can still be checkpointed.
     LaneRevoked(ShardId, Partition),
@@ -164,6 +166,8 @@ pub struct ShardStatus {
     pub starting: bool,
     /// How far behind it is.
     pub lag: Lag,
+    /// How much it has read, if the source counts objects.
+    pub progress: Option<Progress>,
     /// What holds its partitions. A held partition has no lane, or has had it revoked.
     pub incidents: Vec<Incident>,
 }

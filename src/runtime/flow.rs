@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::monitor::ReadCounters;
-use crate::model::{Partition, Problem, ProblemReason, Record, Watermarks};
+use crate::model::{Incident, IncidentReason, Partition, Problem, ProblemReason, Record, Remedies, Skip, Watermarks};
 use crate::ports::{Batch, Decoder, Framing, RecordError, Refusal, SinkWriter, SourceLane, WriteError};
 
 const BATCH_RECORDS: usize = 1024;
@@ -27,8 +27,11 @@ pub(super) struct Flow<Lane: SourceLane> {
     pub(super) moved: Watermarks,
     /// Records that the sink refused in an earlier session. Their lanes stop short of them.
     refused: BTreeMap<Partition, RecordError>,
+    /// What was skipped since the last cut.
+    pub(super) skips: Vec<Skip>,
+    pub(super) remedies: Remedies,
     /// The lanes that stopped at a record.
-    pub(super) halted: BTreeMap<Partition, RecordError>,
+    pub(super) halted: Vec<Incident>,
     pub(super) failure: Option<(Problem, Option<Refusal>)>,
     lane_ended: bool,
 }
@@ -38,6 +41,7 @@ impl<Lane: SourceLane> Flow<Lane> {
         stages: Arc<Stages>,
         writer: Box<dyn SinkWriter>,
         refused: BTreeMap<Partition, RecordError>,
+        remedies: Remedies,
     ) -> Self {
         Self {
             stages,
@@ -46,7 +50,9 @@ impl<Lane: SourceLane> Flow<Lane> {
             writer,
             moved: Watermarks::new(),
             refused,
-            halted: BTreeMap::new(),
+            skips: Vec::new(),
+            remedies,
+            halted: Vec::new(),
             failure: None,
             lane_ended: false,
         }
@@ -104,8 +110,16 @@ impl<Lane: SourceLane> Flow<Lane> {
             let halt =
                 deliver(&self.stages, self.writer.as_mut(), &partition, batch.records(), self.refused.get(&partition))?;
             self.moved.insert(partition.clone(), halt.as_ref().map_or(batch.watermark(), |record| record.offset));
-            let Some(record) = halt else { return Ok(Some(true)) };
-            self.halted.insert(partition.clone(), record);
+            self.skips.extend(batch.skip().cloned());
+            drop(batch);
+            let Some(RecordError { offset, cause }) = halt else { return Ok(Some(true)) };
+            let place = lane.locate(offset).unwrap_or_else(|| format!("{partition} stopped at offset {offset}"));
+            self.halted.push(self.remedies.incident(
+                lane.shard(),
+                IncidentReason::BadRecord,
+                format!("{partition}/{offset}"),
+                format!("{place}: {cause}"),
+            ));
         }
         self.remove(&partition);
         self.lane_ended = true;

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
 use super::Monitor;
-use crate::model::{Positions, Problem, ShardId};
+use crate::model::{Positions, Problem, Remedies, ShardId};
 use crate::ports::{ShardStatus, Source, SourceEvent, SourceLane, SourceStatus};
 
 /// Events and the status that goes with them travel together, so that a shard never judges one without the other.
@@ -52,9 +52,10 @@ impl<S: Source> Hub<S> {
         &self,
         shard: ShardId,
         positions: &Positions,
+        remedies: &Remedies,
     ) -> Result<mpsc::UnboundedReceiver<News<S::Lane>>, Problem> {
         self.enter(|inner| {
-            inner.source.seek(shard, positions)?;
+            inner.source.seek(shard, positions, remedies)?;
             let (sender, receiver) = mpsc::unbounded_channel();
             inner.routes.insert(shard, Route { sender, told: None });
             Ok(receiver)

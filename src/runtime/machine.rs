@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use crate::model::{
     Checkpoint, CheckpointResult, FailureDisposition, Floor, Grant, Incident, IncidentReason, Owner, Positions,
-    Problem, ShardId, ShardState,
+    Problem, ShardId, ShardState, Skipped,
 };
 use crate::ports::CommitOutcome;
 
@@ -47,9 +47,9 @@ pub(crate) enum Input {
     NoWork,
     Looked(Option<Checkpoint>),
     Restored(Option<Checkpoint>),
-    /// `moved` holds the positions that changed. `ending` says why no records will follow, if none will.
+    /// `ending` says why no records will follow, if none will.
     Cut {
-        moved: Option<Positions>,
+        moved: Option<Movement>,
         ending: Option<Ending>,
     },
     /// There is nothing to write, so an earlier failure to write no longer matters.
@@ -59,6 +59,16 @@ pub(crate) enum Input {
     Failed(Problem, Duration),
     Stopped(Incident),
     BackoffElapsed,
+}
+
+/// What a cut adds to the checkpoint.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Movement {
+    /// Those that changed.
+    pub(crate) positions: Positions,
+    pub(crate) skipped: Skipped,
+    /// The ids of the recoveries that took effect.
+    pub(crate) applied: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,6 +140,11 @@ impl Machine {
         self.problem.as_ref()
     }
 
+    /// The open writer's last checkpoint.
+    pub(crate) fn committed(&self) -> Option<&Checkpoint> {
+        self.committed.as_ref()
+    }
+
     pub(crate) fn incident(&self) -> Option<&Incident> {
         self.incident.as_ref()
     }
@@ -163,7 +178,7 @@ impl Machine {
             (Step::Flow, Input::Cut { moved, ending }) => self.cut(moved, ending),
             (Step::Commit(attempt), Input::CommitEnded(outcome, duration)) => self.conclude(attempt, outcome, duration),
             (Step::Flow, Input::Failed(problem, duration)) => {
-                let attempt = self.next_checkpoint(Positions::new());
+                let attempt = self.next_checkpoint(Movement::default());
                 self.conclude(attempt, CommitOutcome::NotCommitted(problem, None), duration)
             }
             (_, Input::Failed(problem, _)) => self.retry(problem),
@@ -190,15 +205,19 @@ impl Machine {
         }
         self.durable = found;
         self.epoch_at_fence = Some(found.epoch);
+        let (positions, skipped, applied) =
+            restored.map(|last| (last.positions, last.skipped, last.applied)).unwrap_or_default();
         self.go(Step::Commit(Checkpoint {
             owner: self.owner.clone(),
             epoch: found.epoch.saturating_add(1),
             checkpoint_id: found.checkpoint_id.saturating_add(1),
-            positions: restored.map(|checkpoint| checkpoint.positions).unwrap_or_default(),
+            positions,
+            skipped,
+            applied,
         }))
     }
 
-    fn cut(&mut self, moved: Option<Positions>, ending: Option<Ending>) -> Vec<Effect> {
+    fn cut(&mut self, moved: Option<Movement>, ending: Option<Ending>) -> Vec<Effect> {
         self.ending = ending;
         match moved {
             Some(moved) => self.go(Step::Commit(self.next_checkpoint(moved))),
@@ -206,10 +225,12 @@ impl Machine {
         }
     }
 
-    fn next_checkpoint(&self, moved: Positions) -> Checkpoint {
+    fn next_checkpoint(&self, moved: Movement) -> Checkpoint {
         let mut next = self.committed.clone().expect("records flow only after a claim");
         next.checkpoint_id = next.checkpoint_id.saturating_add(1);
-        next.positions.extend(moved);
+        next.positions.extend(moved.positions);
+        next.skipped += moved.skipped;
+        next.applied.extend(moved.applied);
         next
     }
 

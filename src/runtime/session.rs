@@ -13,7 +13,7 @@ use super::flow::Flow;
 use super::hub::{News, stop_lanes};
 use super::supervisor::Shared;
 use super::threads::Thread;
-use crate::model::{Incident, IncidentReason, Partition, Positions, Problem, ShardId, TopicShape};
+use crate::model::{Incident, Partition, Positions, Problem, ShardId, TopicShape};
 use crate::ports::{ShardStatus, Source, SourceEvent, SourceLane};
 
 const PREPARE_RETRY: Duration = Duration::from_secs(3);
@@ -45,7 +45,7 @@ impl<S: Source> Session<S> {
         flow: Flow<S::Lane>,
     ) -> Result<Self, Problem> {
         Ok(Self {
-            news: shared.hub.start(shard, positions)?,
+            news: shared.hub.start(shard, positions, &flow.remedies)?,
             thread: shared.threads.least_busy(),
             shared: Arc::clone(shared),
             shard,
@@ -112,8 +112,9 @@ impl<S: Source> Session<S> {
             loop {
                 let known = status.borrow().topics.get(&*partition.topic).cloned();
                 let mut shape = known.unwrap_or_else(|| TopicShape::with_partitions(1));
+                let needs_target = shape.partitions > 0;
                 shape.partitions = shape.partitions.max(partition.index.saturating_add(1));
-                let result = sink.prepare(&partition.topic, &shape).await;
+                let result = if needs_target { sink.prepare(&partition.topic, &shape).await } else { Ok(()) };
                 let done = result.is_ok();
                 if sender.send((partition.clone(), result)).is_err() || done {
                     return;
@@ -149,12 +150,7 @@ impl<S: Source> Session<S> {
     }
 
     pub(super) fn incidents(&mut self) -> Vec<Incident> {
-        let (shard, mut incidents) = (self.shard, self.source.incidents.clone());
-        incidents.extend(self.flow().halted.iter().map(|(lane, record)| {
-            let message = format!("{lane} stopped at {record}");
-            Incident::new(shard, IncidentReason::BadRecord, format!("{lane}/{}", record.offset), message)
-        }));
-        incidents
+        [self.source.incidents.clone(), self.flow().halted.clone()].concat()
     }
 
     /// Stops every lane, then ends the shard in the source.

@@ -10,13 +10,13 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::flow::Flow;
-use super::machine::{Effect, Ending, Input, Machine, Step};
+use super::machine::{Effect, Ending, Input, Machine, Movement, Step};
 use super::origin::{OpenError, decode};
 use super::session::Session;
 use super::supervisor::Shared;
 use crate::model::{
-    Checkpoint, Floor, Grant, Incident, Partition, Positions, Problem, ProblemReason, ShardReport, ShardState, Slot,
-    Stored, TimedResult, Watermarks,
+    Checkpoint, Floor, Grant, Incident, IncidentReason, Partition, Positions, Problem, ProblemReason, Remedies,
+    ShardReport, ShardState, Skipped, Slot, Stored, TimedResult, Watermarks,
 };
 use crate::ports::{CommitOutcome, RecordError, Refusal, ShardStatus, SinkWriter, Source, SourceStatus};
 
@@ -33,6 +33,7 @@ pub(super) struct Driver<S: Source> {
     session: Option<Session<S>>,
     next_cut: Instant,
     has_cut: bool,
+    skipped: Skipped,
     cut_began: Instant,
     cut: Watermarks,
     refused: BTreeMap<Partition, RecordError>,
@@ -52,6 +53,7 @@ impl<S: Source> Driver<S> {
             session: None,
             next_cut: Instant::now(),
             has_cut: false,
+            skipped: Skipped::default(),
             known: (ShardStatus::default(), Instant::now()),
             cut_began: Instant::now(),
             cut: Watermarks::new(),
@@ -149,12 +151,17 @@ impl<S: Source> Driver<S> {
         self.cut_began = Instant::now();
         let opened = self.shared.sink.open(Slot::Shard(self.grant.shard)).await?;
         self.claimant = Some(opened.writer);
+        if !opened.lost.is_empty() {
+            let message =
+                format!("committed files were removed before they were published: {}", opened.lost.join(", "));
+            return Err(OpenError::Stop(IncidentReason::OutputLost, message));
+        }
         Ok(Input::Restored(decode("checkpoint", opened.document)?))
     }
 
     fn start_reading(&mut self, positions: &Positions) -> Result<(), Problem> {
         let writer = self.claimant.take().expect("a claim was just committed");
-        let flow = Flow::new(Arc::clone(&self.shared.stages), writer, self.refused.clone());
+        let flow = Flow::new(Arc::clone(&self.shared.stages), writer, self.refused.clone(), Remedies::default());
         self.session = Some(Session::start(&self.shared, self.grant.shard, positions, flow)?);
         self.has_cut = false;
         self.schedule_cut();
@@ -190,10 +197,12 @@ impl<S: Source> Driver<S> {
             }
             let exhausted = !session.has_lanes();
             if exhausted && session.drained && session.incidents().is_empty() {
+                self.publish();
                 return Ok(Some(Ending::Drained));
             }
+            let is_blocked = exhausted && !session.incidents().is_empty();
             let flow = session.flow();
-            if self.cut_began >= self.next_cut || flow.writer.wants_commit() || (exhausted && !flow.moved.is_empty()) {
+            if self.cut_began >= self.next_cut || flow.writer.wants_commit() || (is_blocked && !flow.moved.is_empty()) {
                 return Ok(None);
             }
             self.publish();
@@ -218,15 +227,25 @@ impl<S: Source> Driver<S> {
         let moved =
             moved?.ok_or_else(|| Problem::new(ProblemReason::InvalidSpec, "the source gave no positions for a cut"))?;
         confirmation.await?;
-        Ok(Input::Cut { moved: Some(moved), ending })
+        let flow = self.session.as_mut().expect("records flow only in a session").flow();
+        let mut movement = Movement { positions: moved, skipped: flow.writer.take_skipped(), applied: Vec::new() };
+        for skip in flow.skips.drain(..) {
+            movement.skipped += skip.counts;
+            movement.applied.push(skip.incident.id);
+        }
+        Ok(Input::Cut { moved: Some(movement), ending })
     }
 
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Input {
+        let is_claim = self.session.is_none();
         let writer = match &mut self.session {
             Some(session) => &mut session.flow().writer,
             None => self.claimant.as_mut().expect("a claim follows a fence"),
         };
         let outcome = writer.commit(checkpoint.encode()).await;
+        if is_claim && outcome == CommitOutcome::Committed {
+            writer.claimed(checkpoint.epoch).await;
+        }
         self.has_cut = true;
         self.schedule_cut();
         if let CommitOutcome::NotCommitted(_, refusal) = &outcome {
@@ -261,7 +280,9 @@ impl<S: Source> Driver<S> {
             report.blocked =
                 all_committed && session.is_examined && !session.has_lanes() && !self.known.0.incidents.is_empty();
         }
+        self.skipped = self.machine.committed().map_or(self.skipped, |checkpoint| checkpoint.skipped);
         let (known, since) = &self.known;
+        (report.progress, report.skipped) = (known.progress, self.skipped);
         if report.state != ShardState::Finished {
             report.lag = known.lag;
             if report.state != ShardState::Running {

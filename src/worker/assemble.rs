@@ -6,6 +6,7 @@ use tokio::runtime::Handle;
 
 use crate::api::{PipelineSpec, Revision, Secrets};
 use crate::connectors::kafka::{self, KafkaSink, KafkaSource};
+use crate::connectors::s3::{S3Sink, S3Source};
 use crate::connectors::stdout::StdoutSink;
 use crate::model::{Problem, ProblemReason};
 use crate::ports::{Coordinator, Sink, SinkSettings, Source};
@@ -25,15 +26,22 @@ pub(crate) async fn run_pipeline(
     shutdown: impl Future<Output = ()>,
 ) -> Result<Outcome, Problem> {
     let sink = sink(revision, secrets)?;
-    match &revision.spec.source.kafka {
-        Some(source) => {
+    match (&revision.spec.source.kafka, &revision.spec.source.s3) {
+        (Some(source), _) => {
             builder(KafkaSource::from_spec(source, &revision.id, secrets)?, sink, revision)?
                 .with_coordinator(coordinator)
                 .with_monitor(monitor)
                 .run(shutdown)
                 .await
         }
-        None => Err(Problem::new(ProblemReason::InvalidSpec, "spec.source names no source")),
+        (_, Some(source)) => {
+            builder(S3Source::from_spec(source, secrets)?, sink, revision)?
+                .with_coordinator(coordinator)
+                .with_monitor(monitor)
+                .run(shutdown)
+                .await
+        }
+        (None, None) => Err(Problem::new(ProblemReason::InvalidSpec, "spec.source names no source")),
     }
 }
 
@@ -49,9 +57,10 @@ fn settings(Revision { id, spec, .. }: &Revision) -> SinkSettings {
 }
 
 fn sink(revision: &Revision, secrets: &dyn Secrets) -> Result<Arc<dyn Sink>, Problem> {
-    Ok(match &revision.spec.sink.kafka {
-        Some(sink) => Arc::new(KafkaSink::from_spec(sink, settings(revision), secrets)?),
-        None => Arc::new(StdoutSink::default()),
+    Ok(match (&revision.spec.sink.kafka, &revision.spec.sink.s3) {
+        (Some(sink), _) => Arc::new(KafkaSink::from_spec(sink, settings(revision), secrets)?),
+        (_, Some(sink)) => Arc::new(S3Sink::from_spec(sink, settings(revision), secrets)?),
+        (None, None) => Arc::new(StdoutSink::default()),
     })
 }
 

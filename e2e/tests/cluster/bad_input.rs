@@ -19,7 +19,10 @@ fn mistakes_are_refused_at_apply_by_name() {
     let with = |patch: Value| manifest("test", &topic.mirror([json!({"id": null, "replicas": 0}), patch]));
     let refusal = |patch: Value| namespace.try_apply(&with(patch)).unwrap_err();
     assert_mentions(&refusal(source(json!({"startfrom": {}}))), &["spec.source.kafka.startfrom"]);
-    assert_mentions(&refusal(json!({"source": {"s3": {"bucket": "lake"}}})), &["spec.source", "s3"]);
+    assert_mentions(
+        &refusal(json!({"source": {"s3": {"bucket": "lake"}}})),
+        &["spec.source", "exactly one of kafka, s3"],
+    );
     assert_mentions(&refusal(json!({"sink": {"stdout": {}}})), &["spec.sink", "exactly one of"]);
     assert_mentions(&refusal(source(json!({"topicPattern": "a"}))), &["exactly one of topics, topicPattern"]);
     assert_mentions(&refusal(json!({"shards": 0})), &["spec.shards"]);

@@ -1,9 +1,5 @@
 use crate::support::*;
 
-fn without_offsets(records: Vec<Value>) -> Vec<Value> {
-    records.into_iter().map(|record| merged(record, json!({"offset": null}))).collect()
-}
-
 #[test]
 fn records_reach_another_cluster_byte_for_byte() {
     let topic = Topic::new("bytes", 2);

@@ -40,8 +40,7 @@ fn each_kind_of_position_starts_and_stops_where_it_says() {
             json!({"sink": {"kafka": null, "stdout": {}}}),
         ]));
         run.exits(0);
-        let mut values: Vec<String> =
-            run.output().iter().map(|line| line["value"].as_str().unwrap().to_owned()).collect();
+        let mut values = run.values();
         values.sort();
         assert_eq!(values.concat(), expected, "from {start} to {stop}");
     }

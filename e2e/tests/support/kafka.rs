@@ -37,6 +37,10 @@ pub fn text(bytes: &Value) -> String {
     String::from_utf8(BASE64_STANDARD.decode(bytes.as_str().unwrap()).unwrap()).unwrap()
 }
 
+pub fn without_offsets(records: Vec<Value>) -> Vec<Value> {
+    records.into_iter().map(|record| merged(record, json!({"offset": null}))).collect()
+}
+
 /// Bytes that no codec can shrink.
 pub fn noise(length: usize) -> Vec<u8> {
     std::iter::repeat_with(|| fastrand::u8(..)).take(length).collect()

@@ -2,6 +2,8 @@ mod kafka;
 mod kubernetes;
 mod proxy;
 mod run;
+mod s3;
+mod store_proxy;
 
 use std::fmt::Debug;
 use std::process::{Command, Stdio};
@@ -11,7 +13,9 @@ pub use kafka::*;
 pub use kubernetes::*;
 pub use proxy::*;
 pub use run::*;
+pub use s3::*;
 pub use serde_json::{Value, json};
+pub use store_proxy::*;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -47,6 +47,26 @@ impl Run {
             .collect()
     }
 
+    /// The values that the `stdout` sink printed.
+    pub fn values(&self) -> Vec<String> {
+        self.output().iter().map(|line| line["value"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// Waits for the exit, and gives the most memory that the process had resident.
+    #[allow(dead_code, reason = "the benchmark uses it")]
+    pub fn peak_kibibytes(&mut self) -> u64 {
+        let mut peak = 0;
+        while self.child.try_wait().unwrap().is_none() {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
+            peak = status
+                .lines()
+                .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok())
+                .unwrap_or(peak);
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        peak
+    }
+
     /// Waits for a line that has all these parts.
     #[track_caller]
     pub fn await_log(&self, parts: &[&str]) {

@@ -62,7 +62,7 @@ fn each_fault_is_named_by_its_field() {
         (fault(&[("[orders]", "[\"a b\"]")]), "spec.source.kafka.topics: `a b` is not a Kafka topic name"),
         (fault(&[("east:9092", "\"kafka://east:9092\"")]), "bootstrapServers: `kafka://east:9092` is not host:port"),
         (fault(&[("  sink:", "sink:")]), "sink: unknown field"),
-        (fault(&[("  sink:", "  sink:\n    stdout: {}")]), "spec.sink: set exactly one of kafka, stdout"),
+        (fault(&[("  sink:", "  sink:\n    stdout: {}")]), "spec.sink: set exactly one of kafka, s3, stdout"),
         (fault(&[("v1alpha1", "v1")]), "apiVersion: must be penstock.dev/v1alpha1"),
         (fault(&[("topics: [orders]", "topicPattern: \"a)|(b\"")]), "topicPattern or excludeTopics: regex parse error"),
         (
@@ -81,6 +81,29 @@ fn each_fault_is_named_by_its_field() {
         (top("pod: {resources: {limit: {memory: 1Gi}}}"), "spec.pod.resources.limit: unknown field"),
     ];
     for (message, expected) in cases {
+        assert!(message.contains(expected), "`{message}` lacks `{expected}`");
+    }
+}
+
+#[test]
+fn s3_sections_are_checked_against_each_other() {
+    let fault = |source: &str, sink: &str| {
+        let manifest = format!("{}spec: {{source: {source}, sink: {sink}}}", MIRROR.split("spec:").next().unwrap());
+        parse_manifest(manifest.as_bytes()).err().map(|error| error.to_string()).unwrap_or_default()
+    };
+    let (files, topic) = ("{s3: {bucket: a, prefix: in/}}", "{kafka: {bootstrapServers: [a:1], topics: [t]}}");
+    assert_eq!(fault(files, "{s3: {bucket: a, prefix: input}}"), "");
+    for (message, expected) in [
+        (fault(files, "{s3: {bucket: a, prefix: in/out}}"), "would read its own output"),
+        (fault(files, "{s3: {bucket: a, path: \"%Y/\"}}"), "would read its own output"),
+        (fault(files, "{s3: {bucket: b, format: Envelope}}"), "Envelope needs a Kafka source"),
+        (fault(files, "{kafka: {bootstrapServers: [a:1]}}"), "spec.sink.kafka.topic: name the target topic"),
+        (fault(topic, "{s3: {bucket: b, format: Envelope, path: x/}}"), "path: cannot be set for Envelope"),
+        (fault(topic, "{s3: {bucket: \"s3://b/c\"}}"), "leave out s3://"),
+        (fault(topic, "{s3: {bucket: b, endpoint: \"http://me:pw@host\"}}"), "with no login in it"),
+        (fault("{s3: {bucket: a, include: [\"[\"]}}", "{stdout: {}}"), "spec.source.s3.include: error parsing glob"),
+        (fault("{s3: {bucket: a, csv: {}}}", "{stdout: {}}"), "csv: needs format: Csv"),
+    ] {
         assert!(message.contains(expected), "`{message}` lacks `{expected}`");
     }
 }

@@ -15,7 +15,14 @@ fn positions(entries: &[(&str, i64)]) -> Positions {
 
 fn stored(grant: &str, epoch: u64, checkpoint_id: u64, offset: i64) -> Checkpoint {
     let owner = Owner { uid: "uid".into(), pod: "pod".into(), grant: GrantId(grant.into()) };
-    Checkpoint { owner, epoch, checkpoint_id, positions: positions(&[("a-0", offset), ("b-0", 5)]) }
+    Checkpoint {
+        owner,
+        epoch,
+        checkpoint_id,
+        positions: positions(&[("a-0", offset), ("b-0", 5)]),
+        skipped: Skipped::default(),
+        applied: vec![],
+    }
 }
 
 fn opening(floor: Floor) -> Machine {
@@ -33,7 +40,13 @@ fn flowing() -> Machine {
 }
 
 fn commit(machine: &mut Machine, ending: Option<Ending>, outcome: CommitOutcome) -> (CheckpointResult, Vec<Effect>) {
-    assert_eq!(machine.handle(Input::Cut { moved: Some(positions(&[("a-0", 200)])), ending }), []);
+    assert_eq!(
+        machine.handle(Input::Cut {
+            moved: Some(Movement { positions: positions(&[("a-0", 200)]), ..Movement::default() }),
+            ending
+        }),
+        []
+    );
     assert_eq!(machine.step(), &Step::Commit(stored("ours", 4, 12, 200)), "unmoved positions are carried forward");
     let mut effects = machine.handle(Input::CommitEnded(outcome, TOOK));
     let Effect::Record(result) = effects.remove(0) else { panic!("no result was recorded") };
@@ -117,7 +130,7 @@ fn a_failure_to_write_is_reported_until_output_commits_or_there_is_none() {
     for ending in [
         vec![Input::CaughtUp],
         vec![
-            Input::Cut { moved: Some(Positions::new()), ending: None },
+            Input::Cut { moved: Some(Movement::default()), ending: None },
             Input::CommitEnded(CommitOutcome::Committed, TOOK),
         ],
     ] {

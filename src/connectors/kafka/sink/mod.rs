@@ -96,6 +96,7 @@ impl Sink for KafkaSink {
         Ok(Destination {
             identity: [("transactionalIdPrefix".to_owned(), self.id_prefix.clone())].into(),
             volatile: false,
+            keeps_topic_configs: true,
             kafka: Some(KafkaOutput {
                 cluster_id,
                 topic_template: self.template.clone(),

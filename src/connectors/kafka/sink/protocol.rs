@@ -66,7 +66,11 @@ pub(crate) async fn open(log: &impl TransactionalLog, slot: Slot) -> Result<Open
     // The fenced producer's last commit may not be stable yet. The probe lands after it, so reading up to the probe sees it.
     let probe = producer.append(PROBE_KEY, Vec::new()).await?;
     let oldest = log.stable_range(slot).await?.start;
-    Ok(Opened { document: newest_document(log, slot, oldest..probe).await?, writer: Box::new(Writer(producer)) })
+    Ok(Opened {
+        document: newest_document(log, slot, oldest..probe).await?,
+        lost: Vec::new(),
+        writer: Box::new(Writer(producer)),
+    })
 }
 
 async fn newest_document(

@@ -24,7 +24,7 @@ use super::blocking;
 use super::client::Settings;
 use super::cluster::Cluster;
 use crate::api::{KafkaSourceSpec, Position, Secrets, TopicSelection};
-use crate::model::{Partition, Positions, Problem, ProblemReason, ShardId, Watermarks};
+use crate::model::{Partition, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks};
 use crate::ports::{Framing, Lifecycle, Source, SourceContext, SourceEvent, SourceStatus};
 
 /// Reads committed records from Kafka topics, with a lane for each partition. It joins no consumer group.
@@ -115,8 +115,8 @@ impl Source for KafkaSource {
         Ok(())
     }
 
-    fn seek(&mut self, shard: ShardId, positions: &Positions) -> Result<(), Problem> {
-        self.reader.active().map(|reader| reader.seek(shard, positions))
+    fn seek(&mut self, shard: ShardId, positions: &Positions, remedies: &Remedies) -> Result<(), Problem> {
+        self.reader.active().map(|reader| reader.seek(shard, positions, remedies))
     }
 
     fn checkpoint(&mut self, _shard: ShardId, cut: &Watermarks) -> Result<Option<Positions>, Problem> {

@@ -16,7 +16,7 @@ use super::position::Restored;
 use super::shard::{Events, LaneControl, ShardReader};
 use super::survey::{Survey, Surveyor};
 use super::turns::{self, Contender};
-use crate::model::{Partition, Positions, Problem, ProblemReason, ShardId, shard_of_partition};
+use crate::model::{Partition, Positions, Problem, ProblemReason, Remedies, ShardId, shard_of_partition};
 use crate::ports::{SourceContext, SourceEvent, SourceStatus};
 
 /// What one fetching lane is charged: its queue, and one more fetch that has been decompressed.
@@ -64,13 +64,8 @@ impl Reader {
         };
         Ok(Self {
             registry: FetcherRegistry::new(settings.consumer(&plan.group, &defaults, &budget)?),
-            surveyor: Surveyor::start(
-                Arc::clone(&cluster),
-                Arc::clone(plan),
-                context.shards,
-                context.destination.kafka,
-            )
-            .map_err(no_thread)?,
+            surveyor: Surveyor::start(Arc::clone(&cluster), Arc::clone(plan), context.shards, context.destination)
+                .map_err(no_thread)?,
             fetching: context.metrics.map(|metrics| {
                 metrics.gauge("fetching_lanes", "Partitions being fetched, which the memory budget bounds")
             }),
@@ -88,10 +83,10 @@ impl Reader {
         })
     }
 
-    pub(super) fn seek(&mut self, shard: ShardId, positions: &Positions) {
+    pub(super) fn seek(&mut self, shard: ShardId, positions: &Positions, remedies: &Remedies) {
         self.shards.remove(&shard);
         let request = self.surveyor.request(self.shards.keys().copied().chain([shard]).collect());
-        self.shards.insert(shard, ShardReader::new(shard, Restored::parse(positions), request));
+        self.shards.insert(shard, ShardReader::new(shard, Restored::parse(positions), remedies.clone(), request));
     }
 
     pub(super) fn revoke(&mut self, shard: ShardId) {

@@ -9,7 +9,7 @@ use super::bounds::Bounds;
 use super::lane::KafkaLane;
 use super::position::Restored;
 use super::survey::Survey;
-use crate::model::{Incident, IncidentReason, Lag, Notice, Partition, Problem, ShardId};
+use crate::model::{Incident, IncidentReason, Lag, Notice, Partition, Problem, Remedies, ShardId};
 use crate::ports::{ShardStatus, SourceEvent};
 
 const FAULT_RETRY: Duration = Duration::from_secs(2);
@@ -21,6 +21,7 @@ pub(super) struct ShardReader {
     /// Only a survey that answers this request is newer than the restored positions.
     pub(super) needs_survey: u64,
     restored: Restored,
+    remedies: Remedies,
     pub(super) lanes: BTreeMap<Partition, LaneControl>,
     held: BTreeMap<Partition, Incident>,
     /// Each partition that the shard had when it started has been given a lane, or held.
@@ -68,11 +69,12 @@ impl LaneControl {
 }
 
 impl ShardReader {
-    pub(super) fn new(shard: ShardId, restored: Restored, needs_survey: u64) -> Self {
+    pub(super) fn new(shard: ShardId, restored: Restored, remedies: Remedies, needs_survey: u64) -> Self {
         Self {
             shard,
             needs_survey,
             restored,
+            remedies,
             lanes: BTreeMap::new(),
             held: BTreeMap::new(),
             is_started: false,
@@ -205,8 +207,10 @@ impl ShardReader {
     }
 
     fn hold(&mut self, partition: &Partition, reason: IncidentReason, occasion: &str, message: String) {
-        self.held
-            .insert(partition.clone(), Incident::new(self.shard, reason, format!("{partition}/{occasion}"), message));
+        self.held.insert(
+            partition.clone(),
+            self.remedies.incident(self.shard, reason, format!("{partition}/{occasion}"), message),
+        );
     }
 
     /// Whether `partition` has yet to be read to `stop`.
@@ -247,6 +251,7 @@ impl ShardReader {
         };
         ShardStatus {
             starting: !self.is_started,
+            progress: None,
             lag: self.lanes.values().map(lag).sum(),
             incidents: self.held.values().cloned().collect(),
         }

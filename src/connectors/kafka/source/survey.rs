@@ -11,7 +11,7 @@ use super::super::cluster::{Cluster, Configs, partitions_of};
 use super::super::ffi::Description;
 use super::Plan;
 use crate::model::{Partition, Problem, ProblemReason, ShardId, TopicShape, shard_of_partition};
-use crate::ports::KafkaOutput;
+use crate::ports::Destination;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Listing every topic of a large cluster is costly, so a pattern is matched less often.
@@ -62,12 +62,12 @@ impl Surveyor {
         cluster: Arc<Cluster>,
         plan: Arc<Plan>,
         shard_count: u16,
-        output: Option<KafkaOutput>,
+        destination: Destination,
     ) -> std::io::Result<Self> {
         let (requests, received) = mpsc::channel();
         let latest = Arc::new(Mutex::new(Arc::new(Survey::default())));
         let published = Arc::clone(&latest);
-        let mut work = Work { cluster, plan, shard_count, output, listing: None, configs: BTreeMap::new() };
+        let mut work = Work { cluster, plan, shard_count, destination, listing: None, configs: BTreeMap::new() };
         std::thread::Builder::new().name("kafka-survey".to_owned()).spawn(move || {
             let mut request = (0, BTreeSet::new());
             loop {
@@ -101,7 +101,7 @@ struct Work {
     cluster: Arc<Cluster>,
     plan: Arc<Plan>,
     shard_count: u16,
-    output: Option<KafkaOutput>,
+    destination: Destination,
     listing: Option<(Instant, Vec<String>)>,
     /// By topic id.
     configs: BTreeMap<String, (Instant, Result<Configs, Problem>)>,
@@ -116,7 +116,7 @@ impl Work {
             }
             _ => self.listing.insert((Instant::now(), self.plan.topics(&self.cluster)?)).1.clone(),
         };
-        if let Some(output) = self.output.as_ref().filter(|output| output.cluster_id == cluster_id)
+        if let Some(output) = self.destination.kafka.as_ref().filter(|output| output.cluster_id == cluster_id)
             && let Some(why) = self.plan.selection.feedback(
                 names.iter().map(String::as_str),
                 &output.topic_template,
@@ -162,10 +162,10 @@ impl Work {
         let ids: BTreeSet<&String> = topics.values().map(|description| &description.id).collect();
         self.configs
             .retain(|id, (read, configs)| ids.contains(id) && (configs.is_ok() || read.elapsed() < CONFIGS_RETRY));
-        // Only a Kafka sink copies settings, so with another sink the permission to read them is not needed.
-        let wanted = topics
-            .iter()
-            .filter(|(_, description)| self.output.is_some() && !self.configs.contains_key(&description.id));
+        // Unless the sink keeps them, the permission to read them is not needed.
+        let wanted = topics.iter().filter(|(_, description)| {
+            self.destination.keeps_topic_configs && !self.configs.contains_key(&description.id)
+        });
         for (topic, mut configs) in
             self.cluster.configs(&wanted.map(|(topic, _)| topic.as_str()).collect::<Vec<_>>())?
         {
@@ -175,6 +175,7 @@ impl Work {
             self.configs.insert(topics[&topic].id.clone(), (Instant::now(), configs));
         }
         let shape = |description: &Description| TopicShape {
+            id: description.id.clone(),
             partitions: i32::try_from(description.led.len()).unwrap_or(i32::MAX),
             configs: self
                 .configs

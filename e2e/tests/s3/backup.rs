@@ -1,0 +1,85 @@
+use crate::support::*;
+
+fn envelope() -> Value {
+    json!({"prefix": "backup", "format": "Envelope"})
+}
+
+/// Restores under the same names, into the second cluster.
+fn restore(bucket: &Bucket, fields: Value) -> (String, impl Fn(&Topic) -> Topic + use<>) {
+    let bootstrap = lab("KAFKA_SECOND_BOOTSTRAP");
+    let sink = json!({"shards": 3, "sink": {"stdout": null, "kafka": {"bootstrapServers": [bootstrap]}}});
+    (Run::start(&bucket.backfill(merged(envelope(), fields), [sink])).exits(0), move |topic: &Topic| Topic {
+        bootstrap: bootstrap.clone(),
+        ..topic.clone()
+    })
+}
+
+#[test]
+fn a_topic_goes_to_envelope_files_and_back_byte_for_byte() {
+    let topic =
+        Topic::absent("whole").create(12, json!({"max.message.bytes": "3000000", "retention.ms": "9999999999999"}));
+    let (bucket, header) = (Bucket::new("whole"), |name: &str, value: Value| json!({"name": name, "value": value}));
+    let headers =
+        [header("a", bytes("1")), header("b", Value::Null), header("a", bytes("")), header("é\n", bytes([0, 255]))];
+    let awkward = |partition: i32| {
+        [
+            json!({"partition": partition, "timestamp": 1, "key": bytes(noise(9)), "value": null, "headers": headers}),
+            json!({"partition": partition, "key": bytes(""), "value": bytes("")}),
+            json!({"partition": partition, "key": null, "value": bytes("\u{feff} two\r\nlines \\ \"")}),
+        ]
+    };
+    // Three runs, so that each partition has several files. Partition 11 stays empty.
+    for round in 1..=3 {
+        topic.produce([0, 1, 2, 10].into_iter().flat_map(awkward).chain([record(1, noise(2_000_000))]));
+        let run = Run::start(&topic.mirror([bucket.sink(envelope()), json!({"checkpoint": {"interval": "100ms"}})]));
+        until(
+            "the round's records",
+            || bucket.lines().iter().filter(|line| line.starts_with("{\"offset")).count(),
+            |count| *count == round * 13,
+        );
+        run.stop();
+    }
+    assert!(
+        bucket.files()[0].starts_with(&format!("backup/{}/0/0000000001-00000000000000000000-", topic.name)),
+        "{:?}",
+        bucket.files()
+    );
+
+    let restored = restore(&bucket, json!({})).1(&topic);
+    until("every record", || restored.read().len(), |count| *count == 39);
+    assert!(without_offsets(restored.read()) == without_offsets(topic.read()));
+    let described = restored.describe();
+    assert_eq!(
+        [&described["partitions"], &described["configs"]["max.message.bytes"], &described["configs"]["retention.ms"]],
+        [&json!(12), &json!("3000000"), &json!("-1")]
+    );
+}
+
+#[test]
+fn a_restore_takes_some_topics_up_to_a_time_and_drops_what_overlaps() {
+    let (wanted, other, bucket) =
+        (Topic::absent("wanted").create(1, json!({"retention.ms": "-1"})), Topic::new("other", 1), Bucket::new("part"));
+    let say = |word: &str, second: i64| wanted.produce([merged(record(0, word), json!({"timestamp": second * 1000}))]);
+    let back_up = |id: &str| {
+        Run::start(&wanted.mirror([
+            json!({"id": id}),
+            bounded(),
+            source(json!({"topics": [wanted.name, other.name]})),
+            bucket.sink(envelope()),
+        ]))
+        .exits(0)
+    };
+    other.say(0, "x");
+    say("a", 1);
+    say("b", 2);
+    back_up("first");
+    say("late", 9);
+    say("c", 3);
+    back_up("again");
+
+    let (log, restored) =
+        restore(&bucket, json!({"restore": {"topics": [wanted.name], "until": "1970-01-01T00:00:09Z"}}));
+    assert_mentions(&log, &["2 records of object", "OverlapDropped"]);
+    restored(&wanted).await_words("a b c");
+    assert_eq!(restored(&other).describe(), Value::Null);
+}

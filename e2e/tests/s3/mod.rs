@@ -1,0 +1,9 @@
+//! The S3 source and sink, under `penstock run`.
+
+mod access;
+mod backup;
+mod commit;
+mod contract;
+mod drift;
+mod reading;
+mod writing;

@@ -1,0 +1,19 @@
+# Backs up whole records, without loss. The addresses are the lab's.
+apiVersion: penstock.dev/v1alpha1
+kind: Pipeline
+metadata:
+  name: backup
+spec:
+  source:
+    kafka:
+      bootstrapServers: ["10.244.0.1:9092"]
+      topics: [orders]
+  sink:
+    s3:
+      bucket: lake
+      prefix: backup/
+      endpoint: http://10.244.0.1:9000
+      credentials:
+        accessKeyId: {secretKeyRef: {name: s3, key: id}}
+        secretAccessKey: {secretKeyRef: {name: s3, key: key}}
+      format: Envelope

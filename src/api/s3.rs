@@ -1,0 +1,352 @@
+//! The S3 sections of the spec.
+
+use std::collections::BTreeMap;
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ByteSize, PathTemplate, Secret, TextValue, fixed};
+
+/// The directory under a sink's prefix that holds its manifests and staged files.
+pub const STATE_DIRECTORY: &str = "_penstock";
+
+/// How to reach a bucket. These fields stand in both the source's and the sink's section.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct S3Connection<'a> {
+    pub bucket: &'a str,
+    pub region: Option<&'a str>,
+    pub endpoint: Option<&'a str>,
+    pub path_style: Option<bool>,
+    pub tls: Option<&'a S3Tls>,
+    pub credentials: Option<&'a S3Credentials>,
+    pub assume_role: Option<&'a AssumeRole>,
+}
+
+/// As `kafka_section`.
+macro_rules! s3_section {
+    ($(#[$attribute:meta])* $name:ident { $($fields:tt)* }) => {
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        $(#[$attribute])*
+        pub struct $name {
+            /// The bucket's name. Fixed.
+            #[schemars(length(min = 1, max = 255))]
+            pub bucket: String,
+            /// What all keys start with, such as `orders/`. Fixed.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            #[schemars(length(max = 512))]
+            pub prefix: Option<String>,
+            /// The bucket's region. Default: the one that the bucket says it is in.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub region: Option<String>,
+            /// The URL of a store other than AWS, such as `http://minio.shop:9000`.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub endpoint: Option<String>,
+            /// Whether the bucket is named in a URL's path, not its host. Default: true if there is an `endpoint`.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub path_style: Option<bool>,
+            /// Trust in a private CA.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub tls: Option<S3Tls>,
+            /// Static keys. Default: the AWS SDK's chain, which covers IRSA and Pod Identity through `pod.serviceAccountName`.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub credentials: Option<S3Credentials>,
+            /// A role to assume with those credentials.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub assume_role: Option<AssumeRole>,
+            $($fields)*
+        }
+
+        impl $name {
+            /// How to reach the bucket.
+            pub fn connection(&self) -> S3Connection<'_> {
+                S3Connection {
+                    bucket: &self.bucket,
+                    region: self.region.as_deref(),
+                    endpoint: self.endpoint.as_deref(),
+                    path_style: self.path_style,
+                    tls: self.tls.as_ref(),
+                    credentials: self.credentials.as_ref(),
+                    assume_role: self.assume_role.as_ref(),
+                }
+            }
+
+            /// Whether the files are `Envelope` files.
+            pub fn is_envelope(&self) -> bool {
+                self.format == Some(FileFormat::Envelope)
+            }
+        }
+    };
+}
+
+s3_section! {
+    /// Reads every object under a prefix once, and then ends.
+    #[schemars(extend("x-kubernetes-validations" = (["bucket", "prefix", "include", "exclude", "splitBy", "restore"].map(fixed))))]
+    S3SourceSpec {
+        /// How objects are cut into records. Gzip and zstd are told from the bytes. Default: `Ndjson`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub format: Option<FileFormat>,
+        /// The encoding of text that has no byte order mark. `Raw` takes the bytes of `Lines` as they are. Default: `Utf8`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub encoding: Option<TextEncoding>,
+        /// Globs for the keys to read, after the prefix. One with no slash matches a name at any depth. Fixed. Default: all.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 100), inner(length(max = 512)))]
+        pub include: Vec<String>,
+        /// Globs for the keys to leave out. Fixed.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schemars(length(max = 100), inner(length(max = 512)))]
+        pub exclude: Vec<String>,
+        /// `Key` spreads objects over the shards; `Directory` keeps a directory's objects in order. Fixed. Default: `Key`, or
+        /// `Directory` for `Envelope`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub split_by: Option<SplitBy>,
+        /// Whether each shard lists its objects again at the end, to report any that changed behind it. Default: true.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub verify: Option<bool>,
+        /// Settings of the `Csv` format.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub csv: Option<CsvOptions>,
+        /// Restores only part of a backup in `Envelope` files. Fixed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub restore: Option<Restore>,
+    }
+}
+
+s3_section! {
+    /// Writes files to a bucket. A file appears whole, and only after it has been committed.
+    #[schemars(extend("x-kubernetes-validations" = [fixed("bucket"), fixed("prefix")]))]
+    S3SinkSpec {
+        /// `Ndjson` and `Lines` have each value on a line. `Envelope` has whole Kafka records. Default: `Ndjson`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub format: Option<FileFormat>,
+        /// The files' compression. Default: `Zstd`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub compression: Option<FileCompression>,
+        /// A file's directory, after the prefix. It takes `{topic}`, `{partition}` and the record's time in UTC: `%Y`, `%m`,
+        /// `%d`, `%j`, `%H`, `%M`. Not for `Envelope`. Default: `{topic}/`, or none if the source is a bucket of plain files.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(length(max = 160))]
+        pub path: Option<String>,
+        /// A file that reaches this size brings the commit forward; 4Gi at most. Default: 128Mi.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub target_file_bytes: Option<ByteSize>,
+        /// The storage class of published files, such as `STANDARD_IA`. Default: the bucket's.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub storage_class: Option<String>,
+        /// Asks for server-side encryption of all that is written. `encryption: {}` uses the store's own keys.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub encryption: Option<Encryption>,
+    }
+}
+
+/// TLS settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct S3Tls {
+    /// PEM certificates to trust beside the public roots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca: Option<TextValue>,
+}
+
+/// Static keys.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct S3Credentials {
+    /// The key's id.
+    pub access_key_id: TextValue,
+    /// The key's secret.
+    pub secret_access_key: Secret,
+    /// The token of a temporary key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_token: Option<Secret>,
+}
+
+/// A role to assume.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AssumeRole {
+    /// The role's ARN.
+    pub arn: String,
+    /// The external id that the role asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_id: Option<String>,
+}
+
+/// Server-side encryption.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Encryption {
+    /// The KMS key to encrypt with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kms_key_id: Option<String>,
+}
+
+/// Part of a backup.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Restore {
+    /// Only these topics.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1000), inner(length(max = 249)))]
+    pub topics: Option<Vec<String>>,
+    /// Only records from before this RFC 3339 time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub until: Option<Timestamp>,
+}
+
+/// Settings of the `Csv` format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CsvOptions {
+    /// One ASCII character, or `Comma`, `Semicolon`, `Tab` or `Pipe`. Default: `Detect`, among those four, for each object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delimiter: Option<String>,
+    /// Whether the first row names the columns. If not, they are `column1`, `column2` and so on. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub header: Option<bool>,
+    /// How many lines to pass over before the first row. If it is not set, a line that looks like a title is an error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip_rows: Option<u32>,
+    /// The encoding of files that have no byte order mark. Default: `Utf8`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<TextEncoding>,
+    /// Whether a row may lack its last cells, which are then empty. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_short_rows: Option<bool>,
+    /// The types of some columns, by name. Other cells stay text. An empty typed cell is null.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub types: BTreeMap<String, CellType>,
+}
+
+/// A format of files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum FileFormat {
+    #[default]
+    Ndjson,
+    Lines,
+    Envelope,
+    Csv,
+    Json,
+}
+
+/// A codec for files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum FileCompression {
+    None,
+    Gzip,
+    #[default]
+    Zstd,
+}
+
+/// What decides an object's shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+pub enum SplitBy {
+    Key,
+    Directory,
+}
+
+/// An encoding of text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum TextEncoding {
+    #[default]
+    Utf8,
+    Utf16Le,
+    Utf16Be,
+    Windows1250,
+    Windows1251,
+    Windows1252,
+    Latin1,
+    MacRoman,
+    ShiftJis,
+    Gbk,
+    Big5,
+    EucKr,
+    Raw,
+}
+
+/// The type of a CSV column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum CellType {
+    String,
+    Int64,
+    Double,
+    Boolean,
+}
+
+impl CsvOptions {
+    /// `None` if it is to be detected, or is not a delimiter at all.
+    pub fn delimiter(&self) -> Option<u8> {
+        match self.delimiter.as_deref()?.as_bytes() {
+            b"Comma" => Some(b','),
+            b"Semicolon" => Some(b';'),
+            b"Tab" | b"\\t" => Some(b'\t'),
+            b"Pipe" => Some(b'|'),
+            [character] if !b"\"\r\n".contains(character) => Some(*character),
+            _ => None,
+        }
+    }
+}
+
+impl S3SourceSpec {
+    /// What the keys to read start with. A backup's prefix is a directory, as it was for the sink that wrote it.
+    pub fn key_prefix(&self) -> String {
+        let prefix = self.prefix.as_deref().unwrap_or_default();
+        if self.is_envelope() { as_directory(prefix) } else { prefix.to_owned() }
+    }
+
+    /// What decides an object's shard.
+    pub fn split_by(&self) -> SplitBy {
+        self.split_by.unwrap_or(if self.is_envelope() { SplitBy::Directory } else { SplitBy::Key })
+    }
+}
+
+impl S3SinkSpec {
+    /// The prefix, as a directory.
+    pub fn directory(&self) -> String {
+        as_directory(self.prefix.as_deref().unwrap_or_default())
+    }
+
+    /// The template of the files' directories.
+    pub fn path(&self) -> Result<PathTemplate, String> {
+        PathTemplate::parse(if self.is_envelope() {
+            "{topic}/{partition}/"
+        } else {
+            self.path.as_deref().unwrap_or("{topic}/")
+        })
+    }
+
+    /// The size at which a file brings the commit forward.
+    pub fn target_file_bytes(&self) -> ByteSize {
+        self.target_file_bytes.unwrap_or(ByteSize(128 << 20))
+    }
+}
+
+pub(super) fn as_directory(path: &str) -> String {
+    if path.is_empty() || path.ends_with('/') { path.to_owned() } else { format!("{path}/") }
+}
+
+/// Compiles `include` or `exclude`.
+pub fn glob_set(globs: &[String]) -> Result<GlobSet, globset::Error> {
+    let mut set = GlobSetBuilder::new();
+    for glob in globs {
+        let anchored = if glob.contains('/') { glob.trim_start_matches('/').to_owned() } else { format!("**/{glob}") };
+        let whole = if anchored.ends_with('/') { format!("{anchored}**") } else { anchored };
+        set.add(GlobBuilder::new(&whole).literal_separator(true).build()?);
+    }
+    set.build()
+}

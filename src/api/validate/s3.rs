@@ -1,0 +1,147 @@
+//! The checks of the S3 sections.
+
+use std::ops::RangeInclusive;
+
+use super::{Invalid, is_plain_name};
+use crate::api::{
+    ByteSize, FileFormat, PipelineSpec, S3Connection, S3SinkSpec, S3SourceSpec, STATE_DIRECTORY, SplitBy, TextEncoding,
+    glob_set,
+};
+
+/// One CopyObject takes 5 GB at most, and a file may pass its target by a batch.
+const FILE_SIZES: RangeInclusive<ByteSize> = ByteSize(1 << 10)..=ByteSize(4 << 30);
+/// With the longest topic name, a key then stays within 1,024 bytes.
+const LONGEST_PREFIX: usize = 512;
+const LONGEST_PATH: usize = 160;
+
+pub(super) fn check(spec: &PipelineSpec, found: &mut Invalid) {
+    if let Some(source) = &spec.source.s3 {
+        self::source(source, found);
+        let names_topics =
+            source.is_envelope() || spec.sink.kafka.as_ref().is_none_or(|sink| !sink.topic().contains("{topic}"));
+        found.require(
+            names_topics,
+            "spec.sink.kafka.topic",
+            "name the target topic: only Envelope files bring topics of their own",
+        );
+    }
+    if let Some(sink) = &spec.sink.s3 {
+        self::sink(sink, found);
+        found.require(
+            !sink.is_envelope() || spec.source.kafka.is_some(),
+            "spec.sink.s3.format",
+            "Envelope needs a Kafka source",
+        );
+    }
+    if let Some((source, sink)) = spec.source.s3.as_ref().zip(spec.sink_for_worker().s3.as_ref())
+        && source.bucket == sink.bucket
+        && source.endpoint.as_deref().map(|url| url.trim_end_matches('/'))
+            == sink.endpoint.as_deref().map(|url| url.trim_end_matches('/'))
+        && let Ok(path) = sink.path()
+    {
+        let (read, written) = (source.key_prefix(), format!("{}{}", sink.directory(), path.fixed_start()));
+        let fault =
+            format!("the pipeline would read its own output, since {written:?} and the source's {read:?} overlap");
+        found.require(!read.starts_with(&written) && !written.starts_with(&read), "spec.sink.s3.prefix", fault);
+    }
+}
+
+fn source(source: &S3SourceSpec, found: &mut Invalid) {
+    let at = |field: &str| format!("spec.source.s3{field}");
+    connection(&at(""), source.connection(), source.prefix.as_deref(), found);
+    for (field, globs) in [(".include", &source.include), (".exclude", &source.exclude)] {
+        if let Err(error) = glob_set(globs) {
+            found.add(&at(field), error);
+        }
+    }
+    found.require(source.csv.is_none() || source.format == Some(FileFormat::Csv), &at(".csv"), "needs format: Csv");
+    found.require(source.restore.is_none() || source.is_envelope(), &at(".restore"), "needs format: Envelope");
+    found.require(
+        !source.is_envelope() || source.split_by() == SplitBy::Directory,
+        &at(".splitBy"),
+        "must be Directory for Envelope, to keep each partition's order",
+    );
+    let is_raw = [source.encoding, source.csv.as_ref().and_then(|csv| csv.encoding)].contains(&Some(TextEncoding::Raw));
+    found.require(!is_raw || source.format == Some(FileFormat::Lines), &at(".encoding"), "Raw needs format: Lines");
+    if let Some(csv) = &source.csv {
+        let is_known = csv.delimiter().is_some() || csv.delimiter.as_deref().is_none_or(|word| word == "Detect");
+        found.require(
+            is_known,
+            &at(".csv.delimiter"),
+            "must be one ASCII character, or Detect, Comma, Semicolon, Tab or Pipe",
+        );
+    }
+    for topic in source.restore.iter().flat_map(|restore| restore.topics.iter().flatten()) {
+        found.topic_name(&at(".restore.topics"), topic);
+    }
+}
+
+fn sink(sink: &S3SinkSpec, found: &mut Invalid) {
+    let at = |field: &str| format!("spec.sink.s3{field}");
+    connection(&at(""), sink.connection(), sink.prefix.as_deref(), found);
+    found.require(
+        !matches!(sink.format, Some(FileFormat::Csv | FileFormat::Json)),
+        &at(".format"),
+        "a sink writes Ndjson, Lines or Envelope",
+    );
+    found.require(
+        sink.path.is_none() || !sink.is_envelope(),
+        &at(".path"),
+        "cannot be set for Envelope, whose files have one layout",
+    );
+    found.require(
+        sink.path.as_ref().is_none_or(|path| path.len() <= LONGEST_PATH),
+        &at(".path"),
+        format!("is over {LONGEST_PATH} bytes"),
+    );
+    if let Err(cause) = sink.path() {
+        found.add(&at(".path"), cause);
+    }
+    found.within(&at(".targetFileBytes"), sink.target_file_bytes, &FILE_SIZES);
+    let is_class =
+        sink.storage_class.as_ref().is_none_or(|class| is_plain_name(class, 64) && *class == class.to_uppercase());
+    found.require(is_class, &at(".storageClass"), "must be a name such as STANDARD_IA");
+    found.label(
+        &at(".encryption.kmsKeyId"),
+        sink.encryption.as_ref().and_then(|encryption| encryption.kms_key_id.as_ref()),
+        2048,
+    );
+}
+
+fn connection(path: &str, connection: S3Connection<'_>, prefix: Option<&str>, found: &mut Invalid) {
+    let bucket = connection.bucket;
+    found.require(
+        is_plain_name(bucket, 255),
+        &format!("{path}.bucket"),
+        format!("`{bucket}` is not a bucket's name: leave out s3://, and put any path in prefix"),
+    );
+    let is_prefix = |prefix: &str| {
+        prefix.len() <= LONGEST_PREFIX
+            && !prefix.starts_with('/')
+            && !prefix.contains(char::is_control)
+            && prefix.split('/').all(|part| part != STATE_DIRECTORY)
+    };
+    let fault =
+        format!("must have at most {LONGEST_PREFIX} bytes, no leading slash and no directory named {STATE_DIRECTORY}");
+    found.require(prefix.is_none_or(is_prefix), &format!("{path}.prefix"), fault);
+    found.require(
+        connection.region.is_none_or(|region| is_plain_name(region, 64)),
+        &format!("{path}.region"),
+        "must be a name such as us-east-1",
+    );
+    if let Some(endpoint) = connection.endpoint {
+        let host = endpoint.strip_prefix("http://").or_else(|| endpoint.strip_prefix("https://")).unwrap_or_default();
+        let is_url =
+            !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:[]/".contains(&byte));
+        found.require(
+            is_url,
+            &format!("{path}.endpoint"),
+            "must be a URL such as http://minio.shop:9000, with no login in it",
+        );
+    }
+    found.text_value(&format!("{path}.tls.ca"), connection.tls.and_then(|tls| tls.ca.as_ref()));
+    found.text_value(
+        &format!("{path}.credentials.accessKeyId"),
+        connection.credentials.map(|credentials| &credentials.access_key_id),
+    );
+}

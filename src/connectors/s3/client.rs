@@ -1,0 +1,154 @@
+//! Builds the SDK's client from a section of the spec.
+
+use std::time::Duration;
+
+use aws_config::environment::EnvironmentVariableRegionProvider;
+use aws_config::meta::region::RegionProviderChain;
+use aws_config::profile::ProfileFileRegionProvider;
+use aws_config::retry::RetryConfig;
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region};
+use aws_sdk_s3::Client;
+use aws_sdk_s3::config::{
+    Credentials, RequestChecksumCalculation, ResponseChecksumValidation, SharedHttpClient,
+    StalledStreamProtectionConfig,
+};
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::errors::explain;
+use crate::api::{AssumeRole, S3Connection, Secrets};
+use crate::model::{Problem, ProblemReason};
+
+const ATTEMPTS: u32 = 5;
+
+/// How to reach one bucket. It holds secrets, so it is not `Debug`.
+pub(super) struct Settings {
+    /// "sink bucket lake", for messages.
+    pub(super) place: String,
+    pub(super) bucket: String,
+    pub(super) endpoint: Option<String>,
+    region: Option<String>,
+    path_style: bool,
+    credentials: Option<Credentials>,
+    role: Option<AssumeRole>,
+    http: SharedHttpClient,
+}
+
+impl Settings {
+    pub(super) fn new(role: &str, connection: S3Connection<'_>, secrets: &dyn Secrets) -> Result<Self, Problem> {
+        let credentials = connection.credentials.map(|given| -> Result<Credentials, Problem> {
+            let token = given.session_token.as_ref().map(|token| token.read(secrets)).transpose()?;
+            let (id, key) = (given.access_key_id.read(secrets)?, given.secret_access_key.read(secrets)?);
+            if !id.bytes().chain(token.iter().flat_map(|token| token.bytes())).all(|byte| byte.is_ascii_graphic()) {
+                return Err(Problem::new(
+                    ProblemReason::InvalidSpec,
+                    format!("spec.{role}.s3.credentials: a key has a space or a character that is not ASCII"),
+                ));
+            }
+            Ok(Credentials::new(id, key, token, None, "spec"))
+        });
+        let ca = connection.tls.and_then(|tls| tls.ca.as_ref()).map(|ca| ca.read(secrets)).transpose()?;
+        Ok(Self {
+            place: format!(
+                "{role} bucket {}{}",
+                connection.bucket,
+                connection.endpoint.map(|endpoint| format!(" at {endpoint}")).unwrap_or_default()
+            ),
+            bucket: connection.bucket.to_owned(),
+            endpoint: connection.endpoint.map(str::to_owned),
+            region: connection.region.map(str::to_owned),
+            path_style: connection.path_style.unwrap_or(connection.endpoint.is_some()),
+            credentials: credentials.transpose()?,
+            role: connection.assume_role.cloned(),
+            http: http_client(ca)
+                .map_err(|cause| Problem::new(ProblemReason::InvalidSpec, format!("spec.{role}.s3.tls.ca {cause}")))?,
+        })
+    }
+
+    /// A client for the spec's region, or else the environment's, or else the one that the bucket says it is in.
+    pub(super) async fn client(&self) -> Result<Client, Problem> {
+        let configured = RegionProviderChain::first_try(self.region.clone().map(Region::new))
+            .or_else(EnvironmentVariableRegionProvider::new())
+            .or_else(ProfileFileRegionProvider::new());
+        let region = configured.region().await.unwrap_or_else(|| Region::from_static("us-east-1"));
+        let client = self.client_in(region.clone()).await;
+        if self.region.is_some() {
+            return Ok(client);
+        }
+        // Even a refusal names the region.
+        let actual = match client.head_bucket().bucket(&self.bucket).send().await {
+            Ok(found) => found.bucket_region,
+            Err(error) => match error.raw_response().filter(|response| !response.status().is_server_error()) {
+                Some(response) => response.headers().get("x-amz-bucket-region").map(str::to_owned),
+                None => return Err(explain("logging in", &error).at(&self.place)),
+            },
+        };
+        Ok(match actual.filter(|actual| !actual.is_empty() && actual != region.as_ref()) {
+            Some(actual) => self.client_in(Region::new(actual)).await,
+            None => client,
+        })
+    }
+
+    async fn client_in(&self, region: Region) -> Client {
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(Duration::from_secs(3))
+            .operation_attempt_timeout(Duration::from_secs(300));
+        let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
+            .region(region)
+            .http_client(self.http.clone())
+            .retry_config(
+                RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(Duration::from_millis(200)),
+            )
+            .timeout_config(timeouts.build())
+            // A download is meant to stall while the sink is busy. Requests have deadlines of their own.
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
+        if let Some(credentials) = &self.credentials {
+            loader = loader.credentials_provider(credentials.clone());
+        }
+        let shared = loader.load().await;
+        let mut config = aws_sdk_s3::config::Builder::from(&shared).force_path_style(self.path_style);
+        if let Some(endpoint) = &self.endpoint {
+            // Some stores refuse the SDK's default checksums.
+            config = config
+                .endpoint_url(endpoint)
+                .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+                .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
+        }
+        if let Some(role) = &self.role {
+            let mut sts = shared.into_builder();
+            // Another store has its own token service, at the same address.
+            if let Some(endpoint) = self.endpoint.as_ref().filter(|endpoint| !endpoint.contains(".amazonaws.com")) {
+                sts = sts.endpoint_url(endpoint);
+            }
+            let provider = AssumeRoleProvider::builder(&role.arn).session_name("penstock").configure(&sts.build());
+            config = config.credentials_provider(
+                role.external_id.iter().fold(provider, |provider, id| provider.external_id(id)).build().await,
+            );
+        }
+        Client::from_conf(config.build())
+    }
+}
+
+fn http_client(ca: Option<String>) -> Result<SharedHttpClient, String> {
+    let mut trust = TrustStore::default();
+    if let Some(ca) = ca {
+        // The SDK would panic on a certificate that it cannot use.
+        let certificates: Vec<_> = CertificateDer::pem_slice_iter(ca.as_bytes())
+            .collect::<Result<_, _>>()
+            .map_err(|error| format!("is not PEM: {error}"))?;
+        let (usable, unusable) = rustls::RootCertStore::empty().add_parsable_certificates(certificates);
+        if usable == 0 || unusable > 0 {
+            return Err("is not a list of PEM certificates".to_owned());
+        }
+        trust = trust.with_pem_certificate(ca);
+    }
+    let context = TlsContext::builder().with_trust_store(trust).build().map_err(|error| error.to_string())?;
+    Ok(aws_smithy_http_client::Builder::new()
+        .tls_provider(Provider::Rustls(CryptoMode::Ring))
+        .tls_context(context)
+        .build_https())
+}

@@ -1,0 +1,212 @@
+//! The open S3 source: its census, and a reading thread for each started shard.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Reading;
+use super::catalog::{Catalog, Trouble};
+use super::census::{self, Bounds, Census};
+use super::download::Network;
+use super::lane::S3Lane;
+use super::pipe::{LaneState, Pipe, Route};
+use super::position::{POSITION_KEY, Position};
+use super::reader::{Halt, Reader};
+use crate::api::FileFormat;
+use crate::model::{
+    Identity, IncidentReason, Partition, Positions, Problem, ProblemReason, Progress, Remedies, ShardId, TopicShape,
+};
+use crate::ports::{ShardStatus, SourceContext, SourceEvent, SourceStatus};
+
+/// What one reading shard is charged: its queue, its prefetched objects and a decompressor.
+const READER_BYTES: usize = 4 << 20;
+
+pub(super) struct Backfill {
+    catalog: Arc<Catalog>,
+    reading: Arc<Reading>,
+    context: SourceContext,
+    turns: Arc<Semaphore>,
+    pub(super) census: watch::Receiver<Census>,
+    census_trouble: Trouble,
+    _census_task: AbortOnDropHandle<()>,
+    pub(super) bounds: Option<Bounds>,
+    pub(super) started: BTreeMap<ShardId, Started>,
+    topics: Arc<BTreeMap<String, TopicShape>>,
+}
+
+pub(super) struct Started {
+    pub(super) pipe: Arc<Pipe>,
+    trouble: Trouble,
+    is_drained: bool,
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        self.pipe.end();
+    }
+}
+
+impl Backfill {
+    pub(super) fn open(catalog: &Arc<Catalog>, reading: Reading, context: SourceContext) -> Self {
+        let ((counts, census), census_trouble) = (watch::channel(Census::default()), Trouble::default());
+        let task = context.runtime.spawn(census::take(
+            Arc::clone(catalog),
+            context.shards,
+            Arc::clone(&census_trouble),
+            counts,
+        ));
+        Self {
+            catalog: Arc::clone(catalog),
+            reading: Arc::new(reading),
+            turns: Arc::new(Semaphore::new((context.buffer_bytes / READER_BYTES).clamp(1, context.shards.into()))),
+            context,
+            census,
+            census_trouble,
+            _census_task: AbortOnDropHandle::new(task),
+            bounds: None,
+            started: BTreeMap::new(),
+            topics: Arc::default(),
+        }
+    }
+
+    pub(super) fn shards(&self) -> u16 {
+        self.context.shards
+    }
+
+    pub(super) fn seek(&mut self, shard: ShardId, positions: &Positions, remedies: &Remedies) -> Result<(), Problem> {
+        let (pipe, trouble) = (Arc::new(Pipe::default()), Trouble::default());
+        self.started
+            .insert(shard, Started { pipe: Arc::clone(&pipe), trouble: Arc::clone(&trouble), is_drained: false });
+        let position = match positions.get(POSITION_KEY) {
+            Some(stored) => {
+                Position::deserialize(stored).ok().filter(|position| (0..i64::MAX / 2).contains(&position.offset))
+            }
+            None => positions.is_empty().then(Position::default),
+        };
+        let Some(position) = position else {
+            let message = "the shard's place in the listing is malformed in its checkpoint";
+            pipe.state.lock().ending =
+                Some(Err(remedies.incident(shard, IncidentReason::CheckpointUnreadable, POSITION_KEY, message)));
+            return Ok(());
+        };
+        pipe.state.lock().latest.end = position.clone();
+        // Until an Envelope file names a topic, there are no records and so there must be no target.
+        let (topic, partitions) = match self.reading.text.format {
+            FileFormat::Envelope if self.reading.custom_framer.is_none() => ("(listing)", 0),
+            _ => (self.catalog.bucket.settings.bucket.as_str(), self.context.shards.into()),
+        };
+        let mut reader = Reader {
+            shard,
+            shards: self.context.shards,
+            reading: Arc::clone(&self.reading),
+            network: Network {
+                catalog: Arc::clone(&self.catalog),
+                trouble,
+                runtime: self.context.runtime.clone(),
+                ended: pipe.ended.clone(),
+            },
+            pipe,
+            remedies: remedies.clone(),
+            route: Arc::new(Route {
+                partition: Partition::new(topic, shard.0.into()),
+                shape: TopicShape::with_partitions(partitions),
+            }),
+            position,
+        };
+        let turns = Arc::clone(&self.turns);
+        let read = move || {
+            let Ok(_turn) = reader.network.wait(turns.acquire()) else { return };
+            // A framer is the user's code, and a shard whose thread had silently died would look healthy for ever.
+            let ending = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| reader.run())) {
+                Ok(Ok(())) => Ok(()),
+                Ok(Err(Halt::Incident(incident))) => Err(incident),
+                Ok(Err(Halt::Ended)) => return,
+                Err(_) => {
+                    return *reader.network.trouble.lock() = Some(Problem::new(
+                        ProblemReason::InvalidSpec,
+                        format!("the reader of shard {shard} panicked"),
+                    ));
+                }
+            };
+            reader.pipe.state.lock().ending = Some(ending);
+            reader.pipe.changed.notify_all();
+        };
+        let spawned = std::thread::Builder::new().name(format!("s3-shard-{shard}")).spawn(read);
+        spawned
+            .map(drop)
+            .map_err(|error| Problem::new(ProblemReason::Retrying, format!("cannot start a thread: {error}")))
+    }
+
+    pub(super) fn poll_events(&mut self) -> Vec<SourceEvent<S3Lane>> {
+        let mut events = Vec::new();
+        for (shard, started) in &mut self.started {
+            let mut state = started.pipe.state.lock();
+            events.extend(state.notices.drain(..).map(SourceEvent::Notice));
+            if state.lane != LaneState::Absent {
+                continue;
+            }
+            if let Some(route) = state.queue.front().map(|chunk| Arc::clone(&chunk.route)) {
+                state.lane = LaneState::Live;
+                if self
+                    .topics
+                    .get(&*route.partition.topic)
+                    .is_none_or(|known| known.partitions < route.shape.partitions)
+                {
+                    Arc::make_mut(&mut self.topics).insert(route.partition.topic.to_string(), route.shape.clone());
+                }
+                events.push(SourceEvent::LaneAdded(S3Lane::new(*shard, route, Arc::clone(&started.pipe))));
+            } else if state.ending == Some(Ok(())) && !std::mem::replace(&mut started.is_drained, true) {
+                events.push(SourceEvent::Drained(*shard));
+            }
+        }
+        events
+    }
+
+    pub(super) fn status(&self, identity: &Identity) -> SourceStatus {
+        let census = self.census.borrow();
+        let has_work = |shard: &ShardId| {
+            census.totals.contains_key(shard)
+                || self.bounds.as_ref().is_some_and(|bounds| bounds.shards.contains(shard))
+        };
+        let troubles = self.started.values().map(|started| &started.trouble).chain([&self.census_trouble]);
+        let shard_status = |(shard, started): (&ShardId, &Started)| {
+            let state = started.pipe.state.lock();
+            let done = &state.latest.end.done;
+            let (objects, bytes) = (done.objects, done.bytes + state.latest.received);
+            let (total_objects, total_bytes) =
+                census.totals.get(shard).copied().filter(|_| !state.latest.end.finished).unwrap_or_default();
+            // An incident shows once all that came before it has been handed out.
+            let incident = state
+                .ending
+                .clone()
+                .and_then(Result::err)
+                .filter(|_| state.lane == LaneState::Absent && state.queue.is_empty());
+            let progress = Progress {
+                objects,
+                total_objects: total_objects.max(objects),
+                bytes,
+                total_bytes: total_bytes.max(bytes),
+            };
+            (
+                *shard,
+                ShardStatus {
+                    incidents: incident.into_iter().collect(),
+                    progress: Some(progress),
+                    ..ShardStatus::default()
+                },
+            )
+        };
+        SourceStatus {
+            identity: census.has_listed.then(|| identity.clone()),
+            problems: troubles.filter_map(|trouble| trouble.lock().clone()).take(1).collect(),
+            idle_shards: ShardId::all(self.context.shards).filter(|shard| !has_work(shard)).collect(),
+            complete: self.bounds.is_some() && (census.is_complete || census.emptiness.is_some()),
+            bounds_due: false,
+            topics: Arc::clone(&self.topics),
+            shards: self.started.iter().map(shard_status).collect(),
+        }
+    }
+}

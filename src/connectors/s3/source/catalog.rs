@@ -1,0 +1,132 @@
+//! Which objects the source reads, and which shard reads each.
+
+use std::sync::Arc;
+
+use futures::stream::{self, BoxStream, StreamExt};
+use globset::GlobSet;
+use parking_lot::Mutex;
+
+use super::super::bucket::{Bucket, Entry};
+use crate::api::{S3SourceSpec, STATE_DIRECTORY, SplitBy, glob_set};
+use crate::model::{Problem, ProblemReason, ShardId, shard_of_key};
+
+pub(super) struct Catalog {
+    pub(super) bucket: Bucket,
+    pub(super) prefix: String,
+    include: GlobSet,
+    exclude: GlobSet,
+    /// The topics to restore, if not all.
+    topics: Option<Vec<String>>,
+    split_by: SplitBy,
+}
+
+/// What a retry loop is waiting out, for the status to show.
+pub(super) type Trouble = Arc<Mutex<Option<Problem>>>;
+
+/// Repeats `attempt` until it succeeds. A source has nothing to lose by waiting, and what it read before can be committed meanwhile.
+pub(super) async fn persist<T, Attempt: Future<Output = Result<T, Problem>>>(
+    trouble: &Trouble,
+    mut attempt: impl FnMut() -> Attempt,
+) -> T {
+    let mut wait = std::time::Duration::from_millis(250);
+    let mut own = None;
+    loop {
+        match attempt().await {
+            Ok(value) => {
+                trouble.lock().take_if(|shown| Some(&*shown) == own.as_ref());
+                return value;
+            }
+            Err(problem) => own = Some(trouble.lock().insert(problem).clone()),
+        }
+        tokio::time::sleep(wait.mul_f64(0.5 + fastrand::f64())).await;
+        wait = (wait * 2).min(std::time::Duration::from_secs(8));
+    }
+}
+
+impl Catalog {
+    pub(super) fn new(bucket: Bucket, spec: &S3SourceSpec) -> Result<Self, Problem> {
+        let globs = |globs: &[String]| {
+            glob_set(globs).map_err(|error| Problem::new(ProblemReason::InvalidSpec, error.to_string()))
+        };
+        Ok(Self {
+            bucket,
+            prefix: spec.key_prefix(),
+            include: globs(&spec.include)?,
+            exclude: globs(&spec.exclude)?,
+            topics: spec.restore.as_ref().and_then(|restore| restore.topics.clone()),
+            split_by: spec.split_by(),
+        })
+    }
+
+    /// The shard that reads the object, unless it is passed over.
+    pub(super) fn shard_of(&self, entry: &Entry, shards: u16) -> Option<ShardId> {
+        let (directory, name) = entry.key.rsplit_once('/').unwrap_or(("", &entry.key));
+        // A prefix may be a whole key.
+        let relative = Some(entry.key.strip_prefix(&self.prefix)?.trim_start_matches('/'))
+            .filter(|rest| !rest.is_empty())
+            .unwrap_or(name);
+        let is_data = entry.size > 0
+            && !matches!(name, "" | "_SUCCESS")
+            && !name.ends_with("_$folder$")
+            && !(name.starts_with('.') && name.ends_with(".crc"))
+            && directory.split('/').all(|part| part != STATE_DIRECTORY);
+        let is_chosen = (self.include.is_empty() || self.include.is_match(relative))
+            && !self.exclude.is_match(relative)
+            && self.topics.as_ref().is_none_or(|topics| {
+                directory.rsplit('/').nth(1).is_some_and(|topic| topics.iter().any(|wanted| wanted == topic))
+            });
+        (is_data && is_chosen)
+            .then(|| shard_of_key(if self.split_by == SplitBy::Directory { directory } else { &entry.key }, shards))
+    }
+
+    /// Every object after `after`, in key order, a page at a time.
+    pub(super) fn pages(self: &Arc<Self>, after: Option<String>, trouble: &Trouble) -> BoxStream<'static, Vec<Entry>> {
+        let (catalog, trouble) = (Arc::clone(self), Arc::clone(trouble));
+        let next = move |state: Option<(Option<String>, Option<String>)>| {
+            let (catalog, trouble) = (Arc::clone(&catalog), Arc::clone(&trouble));
+            async move {
+                let (last, token) = state?;
+                let mut token = token;
+                let page = persist(&trouble, || {
+                    // A token may expire during an outage, so a second try goes by the last key.
+                    let (catalog, last, token) = (&catalog, last.clone(), token.take());
+                    async move {
+                        let page = catalog.bucket.list(&catalog.prefix, last.clone(), token).await?;
+                        let is_ordered = last
+                            .iter()
+                            .chain(page.entries.iter().map(|entry| &entry.key))
+                            .is_sorted_by(|one, next| one < next);
+                        let unordered = || {
+                            catalog.bucket.problem(
+                                ProblemReason::InvalidSpec,
+                                "it does not list keys in order; is it a directory bucket?".to_owned(),
+                            )
+                        };
+                        is_ordered.then_some(page).ok_or_else(unordered)
+                    }
+                })
+                .await;
+                let last = page.entries.last().map(|entry| entry.key.clone()).or(last);
+                Some((page.entries, page.next.map(|token| (last, Some(token)))))
+            }
+        };
+        stream::unfold(Some((after, None)), next).boxed()
+    }
+
+    /// One shard's objects after `after`.
+    pub(super) fn objects(
+        self: &Arc<Self>,
+        shard: ShardId,
+        shards: u16,
+        after: Option<String>,
+        trouble: &Trouble,
+    ) -> BoxStream<'static, Entry> {
+        let catalog = Arc::clone(self);
+        let own = move |page: Vec<Entry>| {
+            stream::iter(
+                page.iter().filter(|entry| catalog.shard_of(entry, shards) == Some(shard)).cloned().collect::<Vec<_>>(),
+            )
+        };
+        self.pages(after, trouble).flat_map(own).boxed()
+    }
+}

@@ -1,0 +1,59 @@
+//! One listing for the whole process, which finds each shard's totals and so the shards that have nothing to read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures::StreamExt;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::catalog::{Catalog, Trouble};
+use crate::model::{Problem, ProblemReason, ShardId};
+
+const RECOUNT_WHILE_EMPTY: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// What the origin keeps. A shard that once had objects is always opened, so that their removal is noticed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Bounds {
+    pub(super) shards: BTreeSet<ShardId>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Census {
+    pub(super) has_listed: bool,
+    pub(super) is_complete: bool,
+    /// Objects and bytes, so far.
+    pub(super) totals: BTreeMap<ShardId, (u64, u64)>,
+    pub(super) emptiness: Option<Problem>,
+}
+
+pub(super) async fn take(catalog: Arc<Catalog>, shards: u16, trouble: Trouble, census: watch::Sender<Census>) {
+    loop {
+        let (mut pages, mut listed) = (catalog.pages(None, &trouble), 0);
+        while let Some(page) = pages.next().await {
+            listed += page.len();
+            census.send_modify(|census| {
+                census.has_listed = true;
+                for (shard, entry) in page.iter().filter_map(|entry| Some((catalog.shard_of(entry, shards)?, entry))) {
+                    let (objects, bytes) = census.totals.entry(shard).or_default();
+                    (*objects, *bytes) = (*objects + 1, bytes.saturating_add(entry.size));
+                    census.emptiness = None;
+                }
+            });
+        }
+        if !census.borrow().totals.is_empty() {
+            return census.send_modify(|census| census.is_complete = true);
+        }
+        let why = if listed == 0 {
+            String::new()
+        } else {
+            format!(": its {listed} keys are all empty, markers, or left out by include, exclude or restore")
+        };
+        let emptiness = catalog.bucket.problem(
+            ProblemReason::SourceEmpty,
+            format!("there is nothing to read under prefix {:?}{why}", catalog.prefix),
+        );
+        census.send_modify(|census| census.emptiness = Some(emptiness));
+        tokio::time::sleep(RECOUNT_WHILE_EMPTY).await;
+    }
+}

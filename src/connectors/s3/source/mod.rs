@@ -1,0 +1,190 @@
+//! The objects under a prefix as a bounded source.
+
+mod backfill;
+mod catalog;
+mod census;
+mod download;
+mod lane;
+mod object;
+mod pipe;
+mod position;
+mod reader;
+
+use std::io::BufRead;
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, FutureExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::backfill::Backfill;
+use self::catalog::Catalog;
+use self::census::Bounds;
+pub use self::lane::{S3Batch, S3Lane};
+use self::position::POSITION_KEY;
+use super::bucket::Bucket;
+use super::client::Settings;
+use crate::api::{S3SourceSpec, Secrets};
+use crate::format::{Input, TextOptions};
+use crate::model::{Identity, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks, short_digest};
+use crate::ports::{FrameError, Framing, Lifecycle, RecordFramer, Source, SourceContext, SourceEvent, SourceStatus};
+
+type FramerFactory = Arc<dyn Fn(&str, Input) -> Result<Box<dyn RecordFramer>, FrameError> + Send + Sync>;
+
+/// Reads each object under a prefix once, in key order within each shard.
+pub struct S3Source {
+    catalog: Arc<Catalog>,
+    identity: Identity,
+    reading: Reading,
+    backfill: Lifecycle<Backfill>,
+}
+
+/// How objects become records.
+#[derive(Clone)]
+struct Reading {
+    text: TextOptions,
+    custom_framer: Option<FramerFactory>,
+    /// Stands for the settings that decide where records begin. Encoding and types are not among them, so they can be mended.
+    framing_id: String,
+    until_millis: Option<i64>,
+    verifies: bool,
+}
+
+impl S3Source {
+    /// The source that `spec` describes. It connects when it is opened.
+    pub fn from_spec(spec: &S3SourceSpec, secrets: &dyn Secrets) -> Result<Self, Problem> {
+        let catalog =
+            Catalog::new(Bucket::new(Settings::new("source", spec.connection(), secrets)?, None, None), spec)?;
+        let (format, csv) = (spec.format.unwrap_or_default(), spec.csv.clone().unwrap_or_default());
+        let facts = [
+            ("bucket", spec.bucket.clone()),
+            ("prefix", catalog.prefix.clone()),
+            ("include", json!(spec.include).to_string()),
+            ("exclude", json!(spec.exclude).to_string()),
+            ("splitBy", format!("{:?}", spec.split_by())),
+            ("restore", json!(spec.restore).to_string()),
+        ];
+        let reading = Reading {
+            framing_id: short_digest(
+                json!([format, csv.delimiter(), csv.header.unwrap_or(true), csv.skip_rows.unwrap_or(0)]).to_string(),
+            ),
+            text: TextOptions {
+                format,
+                encoding: csv.encoding.or(spec.encoding).unwrap_or_default(),
+                csv,
+                record_bytes: 0,
+            },
+            custom_framer: None,
+            until_millis: spec.restore.as_ref().and_then(|restore| restore.until).map(|until| until.as_millisecond()),
+            verifies: spec.verify.unwrap_or(true),
+        };
+        Ok(Self {
+            catalog: Arc::new(catalog),
+            identity: facts.map(|(name, fact)| (name.to_owned(), fact)).into(),
+            reading,
+            backfill: Lifecycle::New,
+        })
+    }
+
+    /// Frames objects in your own way, instead of the spec's `format`.
+    ///
+    /// `factory` is called for each object, with its key and its decompressed bytes. `name` is kept in checkpoints: change
+    /// it when the framer would cut the same bytes differently, so that an object is not resumed in the wrong place.
+    #[must_use]
+    pub fn with_framer(
+        mut self,
+        name: &str,
+        factory: impl Fn(&str, Box<dyn BufRead + Send>) -> Result<Box<dyn RecordFramer>, FrameError> + Send + Sync + 'static,
+    ) -> Self {
+        self.reading.framing_id = format!("custom:{name}");
+        self.reading.custom_framer = Some(Arc::new(factory));
+        self
+    }
+}
+
+impl Source for S3Source {
+    type Lane = S3Lane;
+
+    fn component_type(&self) -> &'static str {
+        "s3"
+    }
+
+    fn framing(&self) -> Framing {
+        Framing::PerRecord
+    }
+
+    fn open(&mut self, context: SourceContext) -> Result<(), Problem> {
+        self.reading.text.record_bytes = context.record_bytes;
+        self.backfill.open(|| Ok(Backfill::open(&self.catalog, self.reading.clone(), context)))
+    }
+
+    fn poll_events(&mut self) -> Result<Vec<SourceEvent<S3Lane>>, Problem> {
+        Ok(self.backfill.active()?.poll_events())
+    }
+
+    fn status(&self) -> SourceStatus {
+        self.backfill.get().map(|backfill| backfill.status(&self.identity)).unwrap_or_default()
+    }
+
+    fn resolve_bounds(&mut self, stored: Value) -> BoxFuture<'static, Result<Value, Problem>> {
+        let known = self.backfill.active().map(|backfill| (backfill.census.clone(), usize::from(backfill.shards())));
+        let resolve = async move {
+            let (mut census, shards) = known?;
+            if !stored.is_null() {
+                return Ok(stored);
+            }
+            let census = census
+                .wait_for(|census| census.is_complete || census.emptiness.is_some() || census.totals.len() == shards)
+                .await;
+            let census = census.map_err(|_| Problem::new(ProblemReason::Retrying, "the source was closed"))?;
+            census
+                .emptiness
+                .clone()
+                .map_or_else(|| Ok(json!(Bounds { shards: census.totals.keys().copied().collect() })), Err)
+        };
+        resolve.boxed()
+    }
+
+    fn adopt_bounds(&mut self, bounds: &Value) -> Result<(), Problem> {
+        let damaged = |error: serde_json::Error| {
+            Problem::new(ProblemReason::Retrying, format!("the origin's bounds are damaged: {error}"))
+        };
+        self.backfill.active()?.bounds = Some(Bounds::deserialize(bounds).map_err(damaged)?);
+        Ok(())
+    }
+
+    fn seek(&mut self, shard: ShardId, positions: &Positions, remedies: &Remedies) -> Result<(), Problem> {
+        self.backfill.active()?.seek(shard, positions, remedies)
+    }
+
+    /// A shard's lanes follow one another and share their offsets, so the highest watermark is the cut.
+    fn checkpoint(&mut self, shard: ShardId, cut: &Watermarks) -> Result<Option<Positions>, Problem> {
+        let started = self.backfill.active()?.started.get(&shard);
+        let Some(offset) = cut.values().max() else { return Ok(None) };
+        let position = started.and_then(|started| started.pipe.state.lock().latest.position_at(*offset));
+        let position = position.ok_or_else(|| {
+            Problem::new(
+                ProblemReason::InvalidSpec,
+                format!("offset {offset} is not in the latest batch of shard {shard}"),
+            )
+        })?;
+        Ok(Some([(POSITION_KEY.to_owned(), json!(position))].into()))
+    }
+
+    /// Objects are only read, so there is nothing to acknowledge.
+    fn commit(&mut self, _shard: ShardId, _watermarks: &Watermarks) -> Result<(), Problem> {
+        self.backfill.active().map(drop)
+    }
+
+    fn flush_commits(&mut self) -> Result<(), Problem> {
+        self.backfill.active().map(drop)
+    }
+
+    fn revoke(&mut self, shard: ShardId) -> Result<(), Problem> {
+        self.backfill.active().map(|backfill| drop(backfill.started.remove(&shard)))
+    }
+
+    fn close(&mut self) -> Result<(), Problem> {
+        self.backfill.close()
+    }
+}

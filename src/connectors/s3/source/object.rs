@@ -1,0 +1,208 @@
+//! Reading one object into chunks of records.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+
+use super::super::bucket::Entry;
+use super::download::{Download, Gauge};
+use super::pipe::{Chunk, Route};
+use super::position::{OpenObject, Passed, Position};
+use super::reader::{Halt, Reader};
+use crate::api::FileFormat;
+use crate::format::envelope::{EnvelopeFramer, FileHeader};
+use crate::format::{decompressed, text_framer};
+use crate::model::{IncidentReason, Notice, Partition, Record, Skipped, TopicShape};
+use crate::ports::{FrameError, RecordFramer};
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+/// How reading an object ended.
+enum End {
+    Done,
+    Changed,
+}
+
+impl Reader {
+    /// Reads `entry` from its start, or from where the position says if it is the open object.
+    pub(super) fn read(&mut self, mut entry: Entry, mut prefetched: Option<Bytes>) -> Result<(), Halt> {
+        loop {
+            let framing = &self.reading.framing_id;
+            self.position.open.get_or_insert_with(|| OpenObject {
+                key: entry.key.clone(),
+                etag: entry.etag.clone(),
+                records: 0,
+                framing: framing.clone(),
+            });
+            if let End::Done = self.read_pinned(&entry, prefetched.take())? {
+                return Ok(());
+            }
+            let now = self.network.head(&entry.key)?;
+            if self.position.open.take_if(|open| open.records == 0).is_none() {
+                let what = if now.is_some() { "was replaced" } else { "was deleted" };
+                return self.abandon(now, what);
+            }
+            // Nothing of it was read, so what is there now is simply the object.
+            match now.filter(|now| now.size > 0) {
+                Some(now) => entry = now,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn read_pinned(&mut self, entry: &Entry, prefetched: Option<Bytes>) -> Result<End, Halt> {
+        let (gauge, was_fetched_whole) = (Arc::new(Gauge::default()), prefetched.is_some());
+        let (header, mut framer) = match self.framer(entry, Download::new(&self.network, entry, prefetched, &gauge)) {
+            Ok(opened) => opened,
+            Err(error) => return self.fail(entry, &gauge, &error.for_the_file()).map(|end| end.unwrap_or(End::Done)),
+        };
+        if let Some(header) = &header {
+            self.route = Arc::new(route(header));
+        }
+        // Compressed text cannot be entered in the middle, so what was read before is framed again.
+        for _ in 0..self.position.open.as_ref().map_or(0, |open| open.records) {
+            match framer.next_record() {
+                Ok(None) => {
+                    return self
+                        .abandon(Some(entry.clone()), "frames into fewer records than before,")
+                        .map(|()| End::Done);
+                }
+                Err(error) if !error.spares_the_rest() => {
+                    return self.fail(entry, &gauge, &error).map(|end| end.unwrap_or(End::Done));
+                }
+                _ if self.network.ended.is_cancelled() => return Err(Halt::Ended),
+                _ => {}
+            }
+        }
+
+        let (mut chunk, mut repeats) = (Chunk::new(&self.route, &self.position), 0_u64);
+        loop {
+            match framer.next_record() {
+                Ok(Some(record)) => repeats += u64::from(!self.admit(record, header.as_ref(), &mut chunk)),
+                Ok(None) => break,
+                Err(error) => {
+                    self.send(chunk, &gauge)?;
+                    if let Some(end) = self.fail(entry, &gauge, &error)? {
+                        return Ok(end);
+                    }
+                    chunk = Chunk::new(&self.route, &self.position);
+                }
+            }
+            if chunk.bytes >= CHUNK_BYTES {
+                self.send(chunk, &gauge)?;
+                chunk = Chunk::new(&self.route, &self.position);
+            }
+        }
+        if repeats > 0 {
+            let message = format!(
+                "{repeats} records of object {} were left out, since the restore had already passed their offsets",
+                entry.key
+            );
+            self.pipe.state.lock().notices.push(Notice::new("OverlapDropped", message));
+        }
+        // The last range may have been on its way while the object was replaced.
+        let is_intact = was_fetched_whole
+            || self
+                .network
+                .head(&entry.key)?
+                .is_some_and(|now| now.etag.trim_matches('"') == entry.etag.trim_matches('"'));
+        if is_intact {
+            finish(&mut self.position, entry);
+            self.position.offset += 1;
+        }
+        self.send(chunk, &gauge)?;
+        Ok(if is_intact { End::Done } else { End::Changed })
+    }
+
+    fn framer(
+        &self,
+        entry: &Entry,
+        download: Download,
+    ) -> Result<(Option<FileHeader>, Box<dyn RecordFramer>), FrameError> {
+        let (input, text) = (decompressed(Box::new(download))?, &self.reading.text);
+        Ok(match &self.reading.custom_framer {
+            Some(factory) => (None, factory(&entry.key, input)?),
+            None if text.format == FileFormat::Envelope => {
+                let (header, framer) = EnvelopeFramer::open(input, text.record_bytes)?;
+                (Some(header), Box::new(framer))
+            }
+            None => (None, text_framer(input, text)?),
+        })
+    }
+
+    /// Moves past a record, and adds it to the chunk if it is wanted. Returns false for one that was restored before.
+    fn admit(&mut self, record: Record<'static>, header: Option<&FileHeader>, chunk: &mut Chunk) -> bool {
+        let offset = self.position.offset;
+        self.position.offset += 1;
+        pass_record(&mut self.position);
+        if let Some(header) = header {
+            let partition = format!("{}/{}/{}", header.topic, header.topic_id, header.partition);
+            if self
+                .position
+                .passed
+                .as_ref()
+                .is_some_and(|passed| passed.partition == partition && record.offset < passed.next)
+            {
+                return false;
+            }
+            self.position.passed = Some(Passed { partition, next: record.offset + 1 });
+            chunk.marks.passed.push((offset, record.offset + 1));
+            if self.reading.until_millis.zip(record.timestamp).is_some_and(|(until, timestamp)| timestamp >= until) {
+                chunk.bytes += size_of::<(i64, i64)>();
+                return true;
+            }
+        }
+        chunk.push(Record { offset, ..record });
+        true
+    }
+
+    fn send(&mut self, mut chunk: Chunk, gauge: &Gauge) -> Result<(), Halt> {
+        chunk.marks.end = self.position.clone();
+        chunk.marks.received = self.position.open.as_ref().map_or(0, |_| gauge.received.load(Ordering::Relaxed));
+        if chunk.marks.end.offset > chunk.marks.start.offset { Ok(self.pipe.send(chunk)?) } else { Ok(()) }
+    }
+
+    /// Handles a framer's error. `None` means that it was skipped, and the object goes on.
+    fn fail(&mut self, entry: &Entry, gauge: &Gauge, error: &FrameError) -> Result<Option<End>, Halt> {
+        if self.network.ended.is_cancelled() {
+            return Err(Halt::Ended);
+        }
+        if gauge.has_changed.load(Ordering::Relaxed) {
+            return Ok(Some(End::Changed));
+        }
+        let records = self.position.open.as_ref().map_or(0, |open| open.records);
+        let extent = if error.spares_the_rest() { "" } else { ". The rest of the object cannot be read" };
+        let message = format!("object {}, {error}{extent}", entry.key);
+        let skip = self.raise(
+            IncidentReason::BadRecord,
+            &format!("{}/{}/{records}", entry.key, entry.etag),
+            message,
+            Skipped { bad_records: 1, ..Skipped::default() },
+        )?;
+        self.step(
+            Some(skip),
+            |position| if error.spares_the_rest() { pass_record(position) } else { finish(position, entry) },
+        )?;
+        Ok((!error.spares_the_rest()).then_some(End::Done))
+    }
+}
+
+fn pass_record(position: &mut Position) {
+    if let Some(open) = &mut position.open {
+        open.records += 1;
+    }
+}
+
+fn finish(position: &mut Position, entry: &Entry) {
+    (position.cursor, position.open) = (Some(entry.key.clone()), None);
+    position.done.add(entry);
+}
+
+fn route(header: &FileHeader) -> Route {
+    let mut configs = header.configs.clone();
+    // Restored records keep their timestamps, so the old retention could delete them as soon as they arrived.
+    configs.extend(["retention.ms", "retention.bytes"].map(|name| (name.to_owned(), "-1".to_owned())));
+    let shape = TopicShape { id: header.topic_id.clone(), partitions: header.partitions, configs: Ok(configs) };
+    Route { partition: Partition::new(header.topic.as_str(), header.partition), shape }
+}

@@ -1,0 +1,79 @@
+//! A shard's place in the listing. Its size does not depend on the bucket's.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::super::bucket::Entry;
+
+pub(super) const POSITION_KEY: &str = "objects";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Position {
+    /// The lanes' next offset. Each record takes one, as does the end of each object and of the listing.
+    pub(super) offset: i64,
+    /// The last key that is done with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) cursor: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) open: Option<OpenObject>,
+    pub(super) done: Tally,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) passed: Option<Passed>,
+    pub(super) finished: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct OpenObject {
+    pub(super) key: String,
+    pub(super) etag: String,
+    /// How many of its records are behind us, including any that were skipped.
+    pub(super) records: u64,
+    /// Stands for the settings that decide where its records begin.
+    pub(super) framing: String,
+}
+
+/// Sums up objects, in key order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Tally {
+    pub(super) objects: u64,
+    pub(super) bytes: u64,
+    pub(super) digest: String,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, entry: &Entry) {
+        self.objects = self.objects.saturating_add(1);
+        self.bytes = self.bytes.saturating_add(entry.size);
+        let digest =
+            Sha256::digest([self.digest.as_str(), entry.key.as_str(), entry.etag.trim_matches('"')].join("\0"));
+        self.digest = digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+    }
+}
+
+/// How far a restore has come in one partition of one topic id. Envelope files can overlap after a rewind.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Passed {
+    pub(super) partition: String,
+    pub(super) next: i64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_1_position_opens_whole() {
+        let manifest: serde_json::Value =
+            serde_json::from_str(include_str!("../../../../e2e/fixtures/manifest-v1.json")).unwrap();
+        let stored = &manifest["document"]["positions"][POSITION_KEY];
+        assert_eq!(&serde_json::json!(Position::deserialize(stored).unwrap()), stored);
+    }
+
+    #[test]
+    fn the_digest_is_frozen() {
+        let mut tally = Tally::default();
+        tally.add(&Entry { key: "a".into(), etag: "\"b\"".into(), size: 3, modified_millis: 0 });
+        assert_eq!(tally, Tally { objects: 1, bytes: 3, digest: "3d64310d8364dfb1b0070f0c7ab813c2".into() });
+    }
+}

@@ -1,0 +1,145 @@
+//! One shard's way through the listing, on a thread of its own.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::super::bucket::Entry;
+use super::Reading;
+use super::download::{Ended, Network};
+use super::pipe::{Chunk, Pipe, Route};
+use super::position::{OpenObject, Position, Tally};
+use crate::model::{Incident, IncidentReason, Remedies, ShardId, Skip, Skipped};
+
+const PREFETCHED_OBJECTS: usize = 8;
+const LARGEST_PREFETCH_BYTES: u64 = 256 << 10;
+const SUSPECTS: usize = 3;
+
+pub(super) enum Halt {
+    Ended,
+    Incident(Incident),
+}
+
+impl From<Ended> for Halt {
+    fn from(Ended: Ended) -> Self {
+        Self::Ended
+    }
+}
+
+pub(super) struct Reader {
+    pub(super) shard: ShardId,
+    pub(super) shards: u16,
+    pub(super) reading: Arc<Reading>,
+    pub(super) network: Network,
+    pub(super) pipe: Arc<Pipe>,
+    pub(super) remedies: Remedies,
+    pub(super) route: Arc<Route>,
+    pub(super) position: Position,
+}
+
+impl Reader {
+    pub(super) fn run(&mut self) -> Result<(), Halt> {
+        if self.position.finished {
+            return Ok(());
+        }
+        if let Some(open) = self.position.open.clone() {
+            self.resume(&open)?;
+        }
+        let network = self.network.clone();
+        let prefetch = move |entry: Entry| {
+            let (runtime, network) = (network.runtime.clone(), network.clone());
+            AbortOnDropHandle::new(runtime.spawn(async move {
+                let bytes: Option<Bytes> =
+                    if entry.size <= LARGEST_PREFETCH_BYTES { network.fetch(&entry).await } else { None };
+                (entry, bytes)
+            }))
+        };
+        let objects =
+            self.network.catalog.objects(self.shard, self.shards, self.position.cursor.clone(), &self.network.trouble);
+        let mut objects = objects.map(prefetch).buffered(PREFETCHED_OBJECTS);
+        while let Some(fetched) = self.network.wait(objects.next())? {
+            let (entry, bytes) = fetched.map_err(|_| Ended)?;
+            self.read(entry, bytes)?;
+        }
+        let adopted = if self.reading.verifies { self.verify()? } else { None };
+        self.step(adopted, |position| position.finished = true)
+    }
+
+    fn resume(&mut self, open: &OpenObject) -> Result<(), Halt> {
+        match self.network.head(&open.key)? {
+            Some(entry) if entry.etag.trim_matches('"') != open.etag.trim_matches('"') => {
+                self.abandon(Some(entry), "was replaced")
+            }
+            Some(entry) if open.framing != self.reading.framing_id => {
+                self.abandon(Some(entry), "is to be framed in another way")
+            }
+            Some(entry) => self.read(entry, None),
+            None => self.abandon(None, "was deleted"),
+        }
+    }
+
+    /// The open object cannot be read on. That is an incident, and skipping it takes the object as it now is to be done.
+    pub(super) fn abandon(&mut self, now: Option<Entry>, what: &str) -> Result<(), Halt> {
+        let Some(OpenObject { key, etag, records, .. }) = self.position.open.clone() else { return Ok(()) };
+        let message = format!("object {key} {what} after {records} of its records were read");
+        let skip = self.raise(IncidentReason::SourceChanged, &format!("{key}/{etag}"), message, Skipped::default())?;
+        self.step(Some(skip), |position| {
+            (position.cursor, position.open) = (Some(key), None);
+            now.iter().filter(|entry| entry.size > 0).for_each(|entry| position.done.add(entry));
+        })
+    }
+
+    /// Lists the keys behind the cursor again, and compares them with those that were read.
+    fn verify(&mut self) -> Result<Option<Skip>, Halt> {
+        let (mut found, mut newest) = (Tally::default(), BTreeSet::new());
+        let mut objects = self.network.catalog.objects(self.shard, self.shards, None, &self.network.trouble);
+        while let Some(entry) =
+            self.network.wait(objects.next())?.filter(|entry| Some(&entry.key) <= self.position.cursor.as_ref())
+        {
+            found.add(&entry);
+            newest.insert((entry.modified_millis, entry.key));
+            if newest.len() > SUSPECTS {
+                newest.pop_first();
+            }
+        }
+        let read = &self.position.done;
+        if found == *read {
+            return Ok(None);
+        }
+        let newest: Vec<String> = newest.into_iter().rev().map(|(_, key)| key).collect();
+        let message = format!(
+            "objects were added, replaced or removed after their place in the listing was passed: {} were read, and there are now {}. Written most recently: {}",
+            read.objects,
+            found.objects,
+            newest.join(", "),
+        );
+        let skip = self.raise(IncidentReason::SourceChanged, &read.digest.clone(), message, Skipped::default())?;
+        self.position.done = found;
+        Ok(Some(skip))
+    }
+
+    /// Stops the shard with an incident, unless the spec says to skip it.
+    pub(super) fn raise(
+        &self,
+        reason: IncidentReason,
+        occasion: &str,
+        message: String,
+        counts: Skipped,
+    ) -> Result<Skip, Halt> {
+        self.remedies
+            .skip(self.remedies.incident(self.shard, reason, occasion, message), counts)
+            .map_err(Halt::Incident)
+    }
+
+    /// Changes the position, in a chunk of its own with no records.
+    pub(super) fn step(&mut self, skip: Option<Skip>, change: impl FnOnce(&mut Position)) -> Result<(), Halt> {
+        let mut chunk = Chunk::new(&self.route, &self.position);
+        change(&mut self.position);
+        self.position.offset += 1;
+        (chunk.skip, chunk.marks.end) = (skip, self.position.clone());
+        Ok(self.pipe.send(chunk)?)
+    }
+}

@@ -1,0 +1,166 @@
+//! `Envelope`: whole Kafka records of one partition, without loss. `docs/formats.md` defines it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::text::Text;
+use super::{Input, bytes_as_json};
+use crate::api::{TextEncoding, is_topic_name};
+use crate::model::{Header, Record};
+use crate::ports::{FrameError, RecordFramer};
+
+const VERSION: u64 = 1;
+const VERSION_FIELD: &str = "penstockEnvelope";
+
+/// A file's first line.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct FileHeader {
+    pub(crate) topic: String,
+    pub(crate) topic_id: String,
+    pub(crate) partition: i32,
+    pub(crate) partitions: i32,
+    pub(crate) configs: BTreeMap<String, String>,
+}
+
+pub(crate) fn header_line(header: &FileHeader) -> Vec<u8> {
+    let mut line = serde_json::Map::from_iter([(VERSION_FIELD.to_owned(), VERSION.into())]);
+    line.extend(json!(header).as_object().cloned().unwrap_or_default());
+    format!("{}\n", Value::from(line)).into()
+}
+
+pub(super) fn record_line(record: &Record<'_>) -> Value {
+    let header = |header: &Header<'_>| json!({"name": bytes_as_json(Some(&header.name)), "value": bytes_as_json(header.value.as_deref())});
+    json!({
+        "offset": record.offset,
+        "timestamp": record.timestamp,
+        "key": bytes_as_json(record.key.as_deref()),
+        "headers": record.headers.iter().map(header).collect::<Vec<_>>(),
+        "value": bytes_as_json(record.payload.as_deref()),
+    })
+}
+
+pub(crate) fn last_line(records: u64) -> Vec<u8> {
+    format!("{}\n", json!({"records": records})).into()
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Bytes(Cow<'static, [u8]>);
+
+impl TryFrom<Value> for Bytes {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::String(text) => Ok(Self(text.into_bytes().into())),
+            other => other["base64"]
+                .as_str()
+                .and_then(|text| BASE64_STANDARD.decode(text).ok())
+                .map(|bytes| Self(bytes.into()))
+                .ok_or("neither text nor base64"),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct HeaderField {
+    name: Bytes,
+    value: Option<Bytes>,
+}
+
+/// A record's line, or the last line.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Line {
+    offset: Option<i64>,
+    timestamp: Option<i64>,
+    key: Option<Bytes>,
+    #[serde(default)]
+    headers: Vec<HeaderField>,
+    value: Option<Bytes>,
+    records: Option<u64>,
+}
+
+/// Gives each record with the offset that it had in Kafka.
+pub(crate) struct EnvelopeFramer {
+    text: Text,
+    record_bytes: usize,
+    lines: u64,
+}
+
+impl EnvelopeFramer {
+    pub(crate) fn open(input: Input, record_bytes: usize) -> Result<(FileHeader, Self), FrameError> {
+        // Escapes at most double the bytes, and headers add their names for the fields.
+        let mut text = Text::open(input, TextEncoding::Raw, "", 2 * record_bytes + (4 << 20))?;
+        let first = text
+            .next_line()
+            .map_err(FrameError::for_the_file)?
+            .map(|(_, line)| serde_json::from_slice::<Value>(&line).unwrap_or_default())
+            .unwrap_or_default();
+        let header = match first[VERSION_FIELD].as_u64() {
+            Some(VERSION) => FileHeader::deserialize(&first)
+                .ok()
+                .filter(FileHeader::is_sound)
+                .ok_or("its first line is damaged".to_owned()),
+            Some(version) => {
+                Err(format!("it is an Envelope file of version {version}, which needs a later release of Penstock"))
+            }
+            None => Err("it is not an Envelope file: set format, or leave it out with `exclude`".to_owned()),
+        };
+        Ok((header.map_err(|cause| FrameError::file(1, cause))?, Self { text, record_bytes, lines: 0 }))
+    }
+}
+
+impl FileHeader {
+    fn is_sound(&self) -> bool {
+        is_topic_name(&self.topic) && (0..self.partitions).contains(&self.partition)
+    }
+}
+
+impl RecordFramer for EnvelopeFramer {
+    fn next_record(&mut self) -> Result<Option<Record<'static>>, FrameError> {
+        self.lines += 1;
+        let Some((number, line)) = self.text.next_line()? else {
+            return Err(FrameError::file(self.text.line, "the file is cut short: its last line is missing"));
+        };
+        let line: Line = serde_json::from_slice(&line).map_err(|error| {
+            FrameError::record(number, format!("it is damaged: {}", super::json::complaint(&error)))
+        })?;
+        let offset = match (line.offset, line.records) {
+            (Some(offset), None) if (0..i64::MAX).contains(&offset) => offset,
+            (None, Some(records)) if records == self.lines - 1 && self.text.next_line()?.is_none() => return Ok(None),
+            _ => {
+                return Err(FrameError::file(
+                    number,
+                    format!("the file is damaged: this is not the end of its {} records", self.lines - 1),
+                ));
+            }
+        };
+        let headers = line
+            .headers
+            .into_iter()
+            .map(|header| Header { name: header.name.0, value: header.value.map(|value| value.0) })
+            .collect();
+        let record = Record {
+            offset,
+            timestamp: line.timestamp,
+            key: line.key.map(|key| key.0),
+            headers,
+            payload: line.value.map(|value| value.0),
+            ..Record::default()
+        };
+        if record.size_bytes() > self.record_bytes {
+            return Err(FrameError::record(
+                number,
+                format!("the record is over limits.recordBytes ({})", self.record_bytes),
+            ));
+        }
+        Ok(Some(record))
+    }
+}

@@ -1,0 +1,74 @@
+//! Skips: what the spec allows a source to leave out, and the count of what was.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Incident, IncidentReason, ShardId};
+
+/// Records that did not reach the sink.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Skipped {
+    /// They could not be read or written.
+    pub bad_records: u64,
+    /// They were gone before they were read, counted in offsets.
+    pub lost_records: u64,
+    /// They had no value, and the sink's format has only values.
+    pub tombstones: u64,
+}
+
+impl Skipped {
+    /// Whether nothing was skipped.
+    pub fn is_zero(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl AddAssign for Skipped {
+    fn add_assign(&mut self, more: Self) {
+        self.bad_records = self.bad_records.saturating_add(more.bad_records);
+        self.lost_records = self.lost_records.saturating_add(more.lost_records);
+        self.tombstones = self.tombstones.saturating_add(more.tombstones);
+    }
+}
+
+/// An incident that was skipped. It is stored with the cut that moves past it, and so is counted once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Skip {
+    /// What would have stopped the lane.
+    pub incident: Incident,
+    /// What it cost.
+    pub counts: Skipped,
+}
+
+/// Names a shard's incidents, and says which of them to skip.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Remedies {
+    /// Changes when positions are moved back, so that meeting the same record again is a new incident.
+    pub(crate) era: String,
+    pub(crate) skips: BTreeSet<String>,
+    pub(crate) skips_data_loss: bool,
+}
+
+impl Remedies {
+    /// As [`Incident::new`], for a shard that has been opened.
+    pub fn incident(
+        &self,
+        shard: ShardId,
+        reason: IncidentReason,
+        occasion: impl fmt::Display,
+        message: impl Into<String>,
+    ) -> Incident {
+        Incident::new(shard, reason, format!("{}/{occasion}", self.era), message)
+    }
+
+    /// The skip to hand out with the next batch if the spec allows it, or else the incident back.
+    pub fn skip(&self, incident: Incident, counts: Skipped) -> Result<Skip, Incident> {
+        let is_allowed =
+            self.skips.contains(&incident.id) || (self.skips_data_loss && incident.reason == IncidentReason::DataLost);
+        if is_allowed { Ok(Skip { incident, counts }) } else { Err(incident) }
+    }
+}
