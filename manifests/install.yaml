@@ -71,7 +71,9 @@ spec:
                 nullable: true
                 properties:
                   interval:
-                    description: "The time between commits, from 10ms to 10m. Readers see output this much later at most. Default: 1s."
+                    description: |-
+                      The time between commits, from 10ms to 10m, or to 24h for S3. Readers see output about this much later.
+                      Default: 1s, or 5m for S3.
                     maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
@@ -1514,6 +1516,206 @@ spec:
                         has(self.transactionalIdPrefix) == has(oldSelf.transactionalIdPrefix) &&
                         (!has(self.transactionalIdPrefix) || self.transactionalIdPrefix ==
                         oldSelf.transactionalIdPrefix)
+                  s3:
+                    description: Writes files to a bucket.
+                    nullable: true
+                    properties:
+                      assumeRole:
+                        description: A role to assume with those credentials.
+                        nullable: true
+                        properties:
+                          arn:
+                            description: The role's ARN.
+                            type: string
+                          externalId:
+                            description: The external id that the role asks for.
+                            nullable: true
+                            type: string
+                        required:
+                        - arn
+                        type: object
+                      bucket:
+                        description: The bucket's name. Fixed.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      compression:
+                        description: "The files' compression. Default: `Zstd`."
+                        enum:
+                        - None
+                        - Gzip
+                        - Zstd
+                        - null
+                        nullable: true
+                        type: string
+                      credentials:
+                        description: "Static keys. Default: the AWS SDK's chain, which covers IRSA and Pod Identity through `pod.serviceAccountName`."
+                        nullable: true
+                        properties:
+                          accessKeyId:
+                            description: The key's id.
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                          secretAccessKey:
+                            description: The key's secret.
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                          sessionToken:
+                            description: The token of a temporary key.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                        required:
+                        - accessKeyId
+                        - secretAccessKey
+                        type: object
+                      encryption:
+                        description: "Asks for server-side encryption of all that is written. `encryption: {}` uses the store's own keys."
+                        nullable: true
+                        properties:
+                          kmsKeyId:
+                            description: The KMS key to encrypt with.
+                            nullable: true
+                            type: string
+                        type: object
+                      endpoint:
+                        description: The URL of a store other than AWS, such as `http://minio.shop:9000`.
+                        nullable: true
+                        type: string
+                      format:
+                        description: "`Ndjson` and `Lines` have each value on a line. `Envelope` has whole Kafka records. Default: `Ndjson`."
+                        enum:
+                        - Ndjson
+                        - Lines
+                        - Envelope
+                        - Csv
+                        - Json
+                        - null
+                        nullable: true
+                        type: string
+                      path:
+                        description: |-
+                          A file's directory, after the prefix. It takes `{topic}`, `{partition}` and the record's time in UTC: `%Y`, `%m`,
+                          `%d`, `%j`, `%H`, `%M`. Not for `Envelope`. Default: `{topic}/`, or none if the source is a bucket of plain files.
+                        maxLength: 160
+                        nullable: true
+                        type: string
+                      pathStyle:
+                        description: "Whether the bucket is named in a URL's path, not its host. Default: true if there is an `endpoint`."
+                        nullable: true
+                        type: boolean
+                      prefix:
+                        description: What all keys start with, such as `orders/`. Fixed.
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                      region:
+                        description: "The bucket's region. Default: the one that the bucket says it is in."
+                        nullable: true
+                        type: string
+                      storageClass:
+                        description: "The storage class of published files, such as `STANDARD_IA`. Default: the bucket's."
+                        nullable: true
+                        type: string
+                      targetFileBytes:
+                        description: "A file that reaches this size brings the commit forward; 4Gi at most. Default: 128Mi."
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                        x-kubernetes-int-or-string: true
+                      tls:
+                        description: Trust in a private CA.
+                        nullable: true
+                        properties:
+                          ca:
+                            description: PEM certificates to trust beside the public roots.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                        type: object
+                    required:
+                    - bucket
+                    type: object
+                    x-kubernetes-validations:
+                    - message: bucket is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.bucket) == has(oldSelf.bucket) && (!has(self.bucket) || self.bucket ==
+                        oldSelf.bucket)
+                    - message: prefix is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.prefix) == has(oldSelf.prefix) && (!has(self.prefix) || self.prefix ==
+                        oldSelf.prefix)
                   stdout:
                     additionalProperties: false
                     description: >-
@@ -1523,8 +1725,8 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of kafka, stdout
-                  rule: "[has(self.kafka), has(self.stdout)].exists_one(set, set)"
+                - message: set exactly one of kafka, s3, stdout
+                  rule: "[has(self.kafka), has(self.s3), has(self.stdout)].exists_one(set, set)"
               source:
                 description: Where records come from.
                 properties:
@@ -1838,10 +2040,317 @@ spec:
                       rule: >-
                         has(self.stopAt) == has(oldSelf.stopAt) && (!has(self.stopAt) || self.stopAt ==
                         oldSelf.stopAt)
+                  s3:
+                    description: Reads the objects under a prefix, and then ends.
+                    nullable: true
+                    properties:
+                      assumeRole:
+                        description: A role to assume with those credentials.
+                        nullable: true
+                        properties:
+                          arn:
+                            description: The role's ARN.
+                            type: string
+                          externalId:
+                            description: The external id that the role asks for.
+                            nullable: true
+                            type: string
+                        required:
+                        - arn
+                        type: object
+                      bucket:
+                        description: The bucket's name. Fixed.
+                        maxLength: 255
+                        minLength: 1
+                        type: string
+                      credentials:
+                        description: "Static keys. Default: the AWS SDK's chain, which covers IRSA and Pod Identity through `pod.serviceAccountName`."
+                        nullable: true
+                        properties:
+                          accessKeyId:
+                            description: The key's id.
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                          secretAccessKey:
+                            description: The key's secret.
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                          sessionToken:
+                            description: The token of a temporary key.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                        required:
+                        - accessKeyId
+                        - secretAccessKey
+                        type: object
+                      csv:
+                        description: Settings of the `Csv` format.
+                        nullable: true
+                        properties:
+                          allowShortRows:
+                            description: "Whether a row may lack its last cells, which are then empty. Default: false."
+                            nullable: true
+                            type: boolean
+                          delimiter:
+                            description: "One ASCII character, or `Comma`, `Semicolon`, `Tab` or `Pipe`. Default: `Detect`, among those four, for each object."
+                            nullable: true
+                            type: string
+                          encoding:
+                            description: "The encoding of files that have no byte order mark. Default: `Utf8`."
+                            enum:
+                            - Utf8
+                            - Utf16Le
+                            - Utf16Be
+                            - Windows1250
+                            - Windows1251
+                            - Windows1252
+                            - Latin1
+                            - MacRoman
+                            - ShiftJis
+                            - Gbk
+                            - Big5
+                            - EucKr
+                            - Raw
+                            - null
+                            nullable: true
+                            type: string
+                          header:
+                            description: "Whether the first row names the columns. If not, they are `column1`, `column2` and so on. Default: true."
+                            nullable: true
+                            type: boolean
+                          skipRows:
+                            description: >-
+                              How many lines to pass over before the first row. If it is not set, a line that
+                              looks like a title is an error.
+                            format: uint32
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          types:
+                            additionalProperties:
+                              description: The type of a CSV column.
+                              enum:
+                              - string
+                              - int64
+                              - double
+                              - boolean
+                              type: string
+                            description: >-
+                              The types of some columns, by name. Other cells stay text. An empty typed cell
+                              is null.
+                            type: object
+                        type: object
+                      encoding:
+                        description: "The encoding of text that has no byte order mark. `Raw` takes the bytes of `Lines` as they are. Default: `Utf8`."
+                        enum:
+                        - Utf8
+                        - Utf16Le
+                        - Utf16Be
+                        - Windows1250
+                        - Windows1251
+                        - Windows1252
+                        - Latin1
+                        - MacRoman
+                        - ShiftJis
+                        - Gbk
+                        - Big5
+                        - EucKr
+                        - Raw
+                        - null
+                        nullable: true
+                        type: string
+                      endpoint:
+                        description: The URL of a store other than AWS, such as `http://minio.shop:9000`.
+                        nullable: true
+                        type: string
+                      exclude:
+                        description: Globs for the keys to leave out. Fixed.
+                        items:
+                          maxLength: 512
+                          type: string
+                        maxItems: 100
+                        type: array
+                      format:
+                        description: "How objects are cut into records. Gzip and zstd are told from the bytes. Default: `Ndjson`."
+                        enum:
+                        - Ndjson
+                        - Lines
+                        - Envelope
+                        - Csv
+                        - Json
+                        - null
+                        nullable: true
+                        type: string
+                      include:
+                        description: "Globs for the keys to read, after the prefix. One with no slash matches a name at any depth. Fixed. Default: all."
+                        items:
+                          maxLength: 512
+                          type: string
+                        maxItems: 100
+                        type: array
+                      pathStyle:
+                        description: "Whether the bucket is named in a URL's path, not its host. Default: true if there is an `endpoint`."
+                        nullable: true
+                        type: boolean
+                      prefix:
+                        description: What all keys start with, such as `orders/`. Fixed.
+                        maxLength: 512
+                        nullable: true
+                        type: string
+                      region:
+                        description: "The bucket's region. Default: the one that the bucket says it is in."
+                        nullable: true
+                        type: string
+                      restore:
+                        description: Restores only part of a backup in `Envelope` files. Fixed.
+                        nullable: true
+                        properties:
+                          topics:
+                            description: Only these topics.
+                            items:
+                              maxLength: 249
+                              type: string
+                            maxItems: 1000
+                            minItems: 1
+                            nullable: true
+                            type: array
+                          until:
+                            description: Only records from before this RFC 3339 time.
+                            format: date-time
+                            nullable: true
+                            type: string
+                        type: object
+                      splitBy:
+                        description: |-
+                          `Key` spreads objects over the shards; `Directory` keeps a directory's objects in order. Fixed. Default: `Key`, or
+                          `Directory` for `Envelope`.
+                        enum:
+                        - Key
+                        - Directory
+                        - null
+                        nullable: true
+                        type: string
+                      tls:
+                        description: Trust in a private CA.
+                        nullable: true
+                        properties:
+                          ca:
+                            description: PEM certificates to trust beside the public roots.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                        type: object
+                      verify:
+                        description: "Whether each shard lists its objects again at the end, to report any that changed behind it. Default: true."
+                        nullable: true
+                        type: boolean
+                    required:
+                    - bucket
+                    type: object
+                    x-kubernetes-validations:
+                    - message: bucket is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.bucket) == has(oldSelf.bucket) && (!has(self.bucket) || self.bucket ==
+                        oldSelf.bucket)
+                    - message: prefix is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.prefix) == has(oldSelf.prefix) && (!has(self.prefix) || self.prefix ==
+                        oldSelf.prefix)
+                    - message: include is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.include) == has(oldSelf.include) && (!has(self.include) ||
+                        self.include == oldSelf.include)
+                    - message: exclude is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.exclude) == has(oldSelf.exclude) && (!has(self.exclude) ||
+                        self.exclude == oldSelf.exclude)
+                    - message: splitBy is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.splitBy) == has(oldSelf.splitBy) && (!has(self.splitBy) ||
+                        self.splitBy == oldSelf.splitBy)
+                    - message: restore is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.restore) == has(oldSelf.restore) && (!has(self.restore) ||
+                        self.restore == oldSelf.restore)
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of kafka
-                  rule: "[has(self.kafka)].exists_one(set, set)"
+                - message: set exactly one of kafka, s3
+                  rule: "[has(self.kafka), has(self.s3)].exists_one(set, set)"
+                - message: the kind of source is fixed once the Pipeline exists
+                  rule: has(self.kafka) == has(oldSelf.kafka)
             required:
             - sink
             - source
@@ -2036,6 +2545,36 @@ spec:
                 description: The generation of the spec that this status is about.
                 format: int64
                 type: integer
+              progress:
+                description: How much of a bucket has been read.
+                nullable: true
+                properties:
+                  bytes:
+                    description: Stored bytes that were read.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  objects:
+                    description: Objects that were read to their end.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  totalBytes:
+                    description: All stored bytes, as far as they have been listed.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  totalObjects:
+                    description: All objects, as far as they have been listed.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - bytes
+                - objects
+                - totalBytes
+                - totalObjects
+                type: object
               readyReplicas:
                 description: The number of them that have logged in to source and sink.
                 format: int32
@@ -2114,6 +2653,32 @@ spec:
                   - id
                   type: object
                 type: array
+              skipped:
+                description: Records that did not reach the sink, since the pipeline began.
+                nullable: true
+                properties:
+                  badRecords:
+                    description: >-
+                      Those that could not be read or written, and were skipped on request. The rest
+                      of an unreadable object counts as one.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  lostRecords:
+                    description: Offsets that were gone before they were read, and were skipped on request.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  tombstones:
+                    description: Those with no value, which `Ndjson` and `Lines` files leave out.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - badRecords
+                - lostRecords
+                - tombstones
+                type: object
             type: object
         required:
         - spec

@@ -215,6 +215,9 @@ pub struct CsvOptions {
     /// The encoding of files that have no byte order mark. Default: `Utf8`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encoding: Option<TextEncoding>,
+    /// Whether a cell that starts with `"` is quoted. If not, quotes are text like any other. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quoting: Option<bool>,
     /// Whether a row may lack its last cells, which are then empty. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow_short_rows: Option<bool>,

@@ -97,6 +97,14 @@ fn files_as_people_save_them_give_the_same_records() {
             );
         }
     }
+    assert_eq!(
+        read("\u{feff}\"a\",b\n！,2\n".repeat(2), &options(FileFormat::Csv, json!({}))),
+        [r#"{"a":"！","b":"2"}"#; 2]
+    );
+    assert_eq!(
+        read("a\tb\n\"x\" y\t2", &options(FileFormat::Csv, json!({"quoting": false}))),
+        [r#"{"a":"\"x\" y","b":"2"}"#]
+    );
     assert_eq!(read("a\rb\r", &options(FileFormat::Lines, json!({}))), ["a", "b"]);
     assert_eq!(
         read(
@@ -121,6 +129,7 @@ fn an_ambiguous_file_names_the_line_the_cause_and_the_option_that_settles_it() {
             json!({"skipRows": 2}),
         ),
         (format!("People,\n{CSV}").into(), "line 1: this looks like a title", json!({"skipRows": 1})),
+        (format!("People,\nQ1,\n{CSV}").into(), "line 1: this looks like a title", json!({"skipRows": 2})),
         (legacy, "line 2: it is not Utf8 text: set csv.encoding", json!({"encoding": "Windows1252"})),
         (
             CSV.encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -146,7 +155,14 @@ fn an_ambiguous_file_names_the_line_the_cause_and_the_option_that_settles_it() {
             "a,b\n1,2\n\n3\n",
             "line 4: the row has 1 cells, and there are 2 columns: set csv.allowShortRows",
         ),
-        (FileFormat::Csv, "a,b\n1,2\n3,4,5\n", "line 3: the row has 3 cells"),
+        (FileFormat::Csv, "a,b\n1,2\n3,4,5\n6,7\n", "line 3: the row has 3 cells"),
+        (
+            FileFormat::Csv,
+            "a,b\n1,\"x\n2,y\n3,\"z\"\n",
+            "line 2: a quote that opens here closes in the middle of a cell: set csv.quoting",
+        ),
+        (FileFormat::Csv, "Exported:,today,\na,b,c\n1,2,3\n", "looks like a title"),
+        (FileFormat::Csv, "1,5;2,5\n3,1;4,2\n", "could be the delimiter"),
         (FileFormat::Csv, "a,b\n1,\"2\n3,4\n", "line 2: a quote that opens here is never closed"),
     ] {
         let said = read(file, &options(format, json!({}))).join("\n");

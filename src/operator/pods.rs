@@ -23,7 +23,7 @@ pub(super) struct PodView {
     pub(super) problem: Option<Problem>,
 }
 
-/// The pipeline's pods that have not ended for good.
+/// The pipeline's pods, less any that have ended and been left behind.
 pub(super) fn of(pods: &Store<Pod>, pipeline: &StoredPipeline) -> Vec<PodView> {
     let is_ours = |pod: &Pod| {
         pod.metadata.namespace == pipeline.metadata.namespace
@@ -36,17 +36,18 @@ fn view(pod: &Pod) -> Option<PodView> {
     let unknown = PodStatus::default();
     let status = pod.status.as_ref().unwrap_or(&unknown);
     let worker = status.container_statuses.iter().flatten().find(|container| container.name == "worker");
-    (!matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"))).then(|| PodView {
-        name: pod.name_any(),
-        node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default(),
-        revision: pod.labels().get(REVISION_LABEL).cloned().unwrap_or_default(),
-        address: status.pod_ip.as_ref().and_then(|address| address.parse().ok()),
-        is_running: worker.is_some_and(|worker| worker.state.as_ref().is_some_and(|state| state.running.is_some())),
-        is_ready: worker.is_some_and(|worker| worker.ready),
-        is_terminating: pod.metadata.deletion_timestamp.is_some(),
-        problem: why_not_started(status)
-            .map(|why| Problem::new(ProblemReason::PodsNotStarting, format!("pod {} {why}", pod.name_any()))),
-    })
+    (pod.metadata.deletion_timestamp.is_some() || !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")))
+        .then(|| PodView {
+            name: pod.name_any(),
+            node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default(),
+            revision: pod.labels().get(REVISION_LABEL).cloned().unwrap_or_default(),
+            address: status.pod_ip.as_ref().and_then(|address| address.parse().ok()),
+            is_running: worker.is_some_and(|worker| worker.state.as_ref().is_some_and(|state| state.running.is_some())),
+            is_ready: worker.is_some_and(|worker| worker.ready),
+            is_terminating: pod.metadata.deletion_timestamp.is_some(),
+            problem: why_not_started(status)
+                .map(|why| Problem::new(ProblemReason::PodsNotStarting, format!("pod {} {why}", pod.name_any()))),
+        })
 }
 
 fn why_not_started(status: &PodStatus) -> Option<String> {

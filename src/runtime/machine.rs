@@ -266,7 +266,8 @@ impl Machine {
             self.committed = Some(attempt);
         }
         effects.extend(match problem {
-            Some(problem) if !result.success || self.ending.is_none() => self.retry(problem),
+            // Even a drained shard reopens: what was committed may still have to be published. After a release, the next owner does that.
+            Some(problem) if !result.success || self.ending != Some(Ending::Released) => self.retry(problem),
             _ => self.go_on(),
         });
         effects

@@ -125,7 +125,8 @@ impl Monitor {
             (Some(FailureDisposition::RequiresRecovery), _) => "in_doubt",
         };
         self.checkpoints.get_or_create(&[("outcome", outcome)]).inc();
-        if attempt.result.error.is_some() {
+        if let Some(error) = &attempt.result.error {
+            info!(shard = %attempt.shard, outcome, "checkpoint {}: {error}", attempt.result.checkpoint_id);
             self.state.lock().append(JournalEntry::Result(attempt.clone()));
         }
     }

@@ -30,9 +30,7 @@ pub(crate) async fn serve(
     let token = std::fs::read_to_string(secrets.join(WorkerLayout::TOKEN_FILE))?;
     let monitor = Monitor::new(pod);
     let book = GrantBook::new(monitor.clone());
-    let _server = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(
-        axum::serve(listener, server::router(book.clone(), &token)).into_future(),
-    ));
+    server::start(listener.into_std()?, book.clone(), &token)?;
 
     let secrets = SecretsDirectory(Some(secrets.to_owned()));
     let ran = match read_revision(config) {

@@ -15,7 +15,14 @@ use crate::telemetry::METRICS_CONTENT_TYPE;
 /// 256 grants take about 30 KiB.
 const LARGEST_BODY_BYTES: usize = 256 << 10;
 
-pub(super) fn router(book: GrantBook, token: &str) -> Router {
+/// Serves on a thread of its own, so that a worker that is merely busy is not taken for dead.
+pub(super) fn start(listener: std::net::TcpListener, book: GrantBook, token: &str) -> std::io::Result<()> {
+    let (runtime, router) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, router(book, token));
+    let serve = async move { axum::serve(tokio::net::TcpListener::from_std(listener)?, router).await };
+    std::thread::Builder::new().name("http".to_owned()).spawn(move || runtime.block_on(serve)).map(drop)
+}
+
+fn router(book: GrantBook, token: &str) -> Router {
     Router::new()
         .route(&format!("/v{PROTOCOL_VERSION}/report"), get(report))
         .route(&format!("/v{PROTOCOL_VERSION}/grants"), put(grants))

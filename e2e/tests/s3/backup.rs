@@ -77,6 +77,8 @@ fn a_restore_takes_some_topics_up_to_a_time_and_drops_what_overlaps() {
     say("c", 3);
     back_up("again");
 
+    let misspelt = merged(envelope(), json!({"restore": {"topics": [wanted.name, "paymnts"]}}));
+    assert_mentions(&Run::start(&bucket.backfill(misspelt, [])).exits(1), &["for topic paymnts"]);
     let (log, restored) =
         restore(&bucket, json!({"restore": {"topics": [wanted.name], "until": "1970-01-01T00:00:09Z"}}));
     assert_mentions(&log, &["2 records of object", "OverlapDropped"]);

@@ -98,6 +98,18 @@ fn a_committed_file_that_was_removed_from_staging_is_reported() {
 }
 
 #[test]
+fn a_bounded_pipeline_does_not_end_while_its_last_files_are_unpublished() {
+    let (topic, bucket, proxy) = (Topic::new("last", 1), Bucket::new("last"), StoreProxy::start());
+    topic.feed(1, 0..10);
+    proxy.when(&["x-amz-copy-source"], Fate::Refuse(403, "AccessDenied"));
+    let mut run = Run::start(&archive(&topic, &bucket, &proxy.endpoint, [bounded()]));
+    run.await_log(&["AccessDenied", "publishing", "reason="]);
+    proxy.heal();
+    run.exits(0);
+    assert_eq!(bucket.numbers().len(), 10);
+}
+
+#[test]
 fn a_store_that_ignores_either_condition_is_refused() {
     for (header, name) in [(&["if-none-match:"], "If-None-Match"), (&["if-match:"], "If-Match")] {
         let (topic, bucket, proxy) = (Topic::absent("lax"), Bucket::new("lax"), StoreProxy::start());

@@ -75,7 +75,8 @@ fn an_object_that_changes_before_its_turn_is_read_as_it_then_is() {
     source.put_all([("a", "1"), ("y", "2"), ("z", "3")].map(|(key, body)| (key.to_owned(), body.into())));
     let (mut run, proxy, target, _) = held_copy(&source, &["get ", "/y?"], json!({}));
     source.put("y", "20\n21");
+    source.put("zz", "4");
     proxy.heal();
     run.exits(0);
-    assert_eq!(target.lines(), ["1", "20", "21", "3"]);
+    assert_eq!(target.lines(), ["1", "20", "21", "3", "4"]);
 }

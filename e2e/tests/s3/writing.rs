@@ -67,7 +67,8 @@ fn a_file_that_reaches_its_target_is_committed_early_as_a_multipart_upload() {
     run.stop();
     let size = bucket.head(&file).content_length.unwrap();
     assert!((11 << 20..15 << 20).contains(&size), "{size}");
-    assert!(bucket.lines().join(" ") == topic.words());
+    let _rest = Run::start(&topic.mirror([long_interval(), bucket.sink(json!({}))]));
+    assert!(until("every record", || bucket.lines(), |lines| lines.len() >= 200).join(" ") == topic.words());
 }
 
 #[test]
@@ -92,7 +93,6 @@ fn many_open_files_bring_the_commit_forward() {
     let run = settled_run(&topic, &topic.mirror([long_interval(), small, bucket.sink(json!({"path": "%j/%H/%M/"}))]));
     topic.produce((0..300).map(|minute| at(1 + minute * 60_000, Some(&minute.to_string()))));
     until("files before the interval is over", || bucket.files().len(), |count| *count > 0);
-    until("the last record to be read", || bucket.files().len(), |count| *count >= 190);
     run.stop();
     let _rest = Run::start(&topic.mirror([long_interval(), bucket.sink(json!({"path": "%j/%H/%M/"}))]));
     until("every file", || bucket.files().len(), |count| *count == 300);

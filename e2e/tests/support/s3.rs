@@ -115,9 +115,22 @@ impl Bucket {
     /// Staged objects and unfinished uploads.
     pub fn staged(&self) -> Vec<String> {
         let uploads = RUNTIME.block_on(CLIENT.list_multipart_uploads().bucket(&self.name).send()).unwrap();
+        // MinIO lists every bucket's uploads, but knows the parts only of this one's.
+        let is_ours = |upload: &&aws_sdk_s3::types::MultipartUpload| {
+            RUNTIME
+                .block_on(
+                    CLIENT
+                        .list_parts()
+                        .bucket(&self.name)
+                        .set_key(upload.key.clone())
+                        .set_upload_id(upload.upload_id.clone())
+                        .send(),
+                )
+                .is_ok()
+        };
         self.keys()
             .into_iter()
-            .chain(uploads.uploads().iter().map(|upload| upload.key.clone().unwrap()))
+            .chain(uploads.uploads().iter().filter(is_ours).map(|upload| upload.key.clone().unwrap()))
             .filter(|key| key.contains("/staged/"))
             .collect()
     }

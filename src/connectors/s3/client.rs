@@ -6,9 +6,10 @@ use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
 use aws_config::profile::ProfileFileRegionProvider;
 use aws_config::retry::RetryConfig;
-use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region};
+use aws_credential_types::credential_fn::provide_credentials_fn;
+use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::{
     Credentials, RequestChecksumCalculation, ResponseChecksumValidation, SharedHttpClient,
@@ -124,13 +125,32 @@ impl Settings {
             if let Some(endpoint) = self.endpoint.as_ref().filter(|endpoint| !endpoint.contains(".amazonaws.com")) {
                 sts = sts.endpoint_url(endpoint);
             }
-            let provider = AssumeRoleProvider::builder(&role.arn).session_name("penstock").configure(&sts.build());
-            config = config.credentials_provider(
-                role.external_id.iter().fold(provider, |provider, id| provider.external_id(id)).build().await,
-            );
+            let (sts, role) = (aws_sdk_sts::Client::new(&sts.build()), role.clone());
+            config = config.credentials_provider(provide_credentials_fn(move || assume(sts.clone(), role.clone())));
         }
         Client::from_conf(config.build())
     }
+}
+
+/// The SDK's own provider insists on an ARN in the answer, which MinIO leaves out.
+async fn assume(sts: aws_sdk_sts::Client, role: AssumeRole) -> Result<Credentials, CredentialsError> {
+    let answer = sts
+        .assume_role()
+        .role_arn(&role.arn)
+        .role_session_name("penstock")
+        .set_external_id(role.external_id)
+        .send()
+        .await;
+    let answer = answer
+        .map_err(|error| CredentialsError::provider_error(explain(&format!("assuming role {}", role.arn), &error)))?;
+    let keys = answer.credentials.ok_or_else(|| CredentialsError::provider_error("the token service gave no keys"))?;
+    Ok(Credentials::new(
+        keys.access_key_id,
+        keys.secret_access_key,
+        Some(keys.session_token),
+        keys.expiration.try_into().ok(),
+        "role",
+    ))
 }
 
 fn http_client(ca: Option<String>) -> Result<SharedHttpClient, String> {

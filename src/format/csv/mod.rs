@@ -1,13 +1,14 @@
 //! `Csv`: each row becomes a JSON object.
 
 mod rows;
+mod sniff;
 
 use std::collections::BTreeSet;
 use std::io::BufRead;
 
 use serde_json::Value;
 
-use self::rows::{Row, Rows};
+use self::rows::{Dialect, Row, Rows};
 use super::record;
 use super::text::Text;
 use crate::api::{CellType, CsvOptions};
@@ -25,8 +26,8 @@ pub(super) struct CsvFramer {
     rows: Rows,
     columns: Vec<Column>,
     header: Option<Vec<String>>,
-    /// A row that was read to judge the header.
-    ahead: Option<Result<Row, FrameError>>,
+    /// The first row of a file with no header, which was read to count the columns.
+    ahead: Option<Row>,
     allows_short_rows: bool,
 }
 
@@ -45,12 +46,15 @@ impl CsvFramer {
             }
             text.line += 1;
         }
+        let (sample, quoting) = (text.head.get(skipped_bytes..).unwrap_or_default(), options.quoting.unwrap_or(true));
         let delimiter = match options.delimiter().or(declared) {
             Some(delimiter) => delimiter,
-            None => rows::detect(text.head.get(skipped_bytes..).unwrap_or_default(), text.line)?,
+            None => sniff::delimiter(sample, quoting, text.line)?,
         };
+        let dialect = Dialect { delimiter, quoting };
+        let has_title = options.skip_rows.is_none() && sniff::starts_with_a_title(sample, dialect);
         let mut framer = Self {
-            rows: Rows::new(text, delimiter),
+            rows: Rows::new(text, dialect),
             columns: Vec::new(),
             header: None,
             ahead: None,
@@ -61,11 +65,10 @@ impl CsvFramer {
             framer.columns =
                 columns(&Row { line: first.line, cells: vec![String::new(); first.cells.len()] }, options)?;
             framer.columns.iter_mut().for_each(|column| column.is_unnamed = false);
-            framer.ahead = Some(Ok(first));
+            framer.ahead = Some(first);
             return Ok(framer);
         }
-        framer.ahead = framer.rows.next_row().transpose();
-        if options.skip_rows.is_none() && is_title(&first, framer.ahead.as_ref().and_then(|next| next.as_ref().ok())) {
+        if has_title {
             let cause = "this looks like a title above the header: set csv.skipRows to the number of lines before the header, or to 0 if this is the header";
             return Err(FrameError::file(first.line, cause));
         }
@@ -119,14 +122,6 @@ impl CsvFramer {
     }
 }
 
-fn is_title(first: &Row, next: Option<&Row>) -> bool {
-    let filled = |row: &Row| row.cells.iter().filter(|cell| !cell.trim().is_empty()).count();
-    next.is_some_and(|next| {
-        filled(next) > filled(first)
-            && (filled(first) == 1 || filled(next) > first.cells.len() || filled(first) * 2 <= filled(next))
-    })
-}
-
 fn columns(header: &Row, options: &CsvOptions) -> Result<Vec<Column>, FrameError> {
     let column = |(number, cell): (usize, &String)| {
         let is_unnamed = cell.trim().is_empty();
@@ -169,7 +164,7 @@ fn typed(cell: &str, kind: CellType) -> Option<String> {
 
 impl RecordFramer for CsvFramer {
     fn next_record(&mut self) -> Result<Option<Record<'static>>, FrameError> {
-        while let Some(row) = self.ahead.take().or_else(|| self.rows.next_row().transpose()).transpose()? {
+        while let Some(row) = self.ahead.take().map_or_else(|| self.rows.next_row(), |first| Ok(Some(first)))? {
             // Files that were joined each bring their header.
             if self.header.as_ref() != Some(&row.cells) {
                 let json = self.to_json(&row)?;

@@ -1,16 +1,50 @@
-//! Cutting delimited text into rows of cells, and finding its delimiter.
+//! Cutting delimited text into rows of cells.
 
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
 use super::super::text::{BOM, Text};
 use crate::ports::FrameError;
 
-const CANDIDATES: [u8; 4] = *b",;\t|";
-const SAMPLE_ROWS: usize = 20;
 /// Excel's limit is a quarter of this.
 const MOST_CELLS: usize = 1 << 16;
+
+#[derive(Clone, Copy)]
+pub(super) struct Dialect {
+    pub(super) delimiter: u8,
+    pub(super) quoting: bool,
+}
+
+impl Dialect {
+    pub(super) fn parser(self) -> Reader {
+        ReaderBuilder::new().delimiter(self.delimiter).quoting(self.quoting).build()
+    }
+}
+
+/// The parser takes text after a closing quote, which lets one stray quote swallow whole rows. This notices it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Quotes {
+    CellStart,
+    Plain,
+    Open,
+    Closed,
+    Stray,
+}
+
+impl Quotes {
+    fn after(self, byte: u8, dialect: Dialect) -> Self {
+        match (self, byte) {
+            (Self::Stray, _) => Self::Stray,
+            (Self::CellStart | Self::Closed, b'"') if dialect.quoting => Self::Open,
+            (Self::Open, b'"') => Self::Closed,
+            (Self::Open, _) => Self::Open,
+            _ if byte == dialect.delimiter || matches!(byte, b'\r' | b'\n') => Self::CellStart,
+            (Self::Closed, _) => Self::Stray,
+            _ => Self::Plain,
+        }
+    }
+}
 
 pub(super) struct Row {
     pub(super) line: u64,
@@ -19,25 +53,31 @@ pub(super) struct Row {
 
 pub(super) struct Rows {
     pub(super) text: Text,
+    dialect: Dialect,
     parser: Reader,
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
 
 impl Rows {
-    pub(super) fn new(text: Text, delimiter: u8) -> Self {
-        Self {
-            text,
-            parser: ReaderBuilder::new().delimiter(delimiter).build(),
-            bytes: vec![0; 1024],
-            ends: vec![0; 64],
-        }
+    pub(super) fn new(text: Text, dialect: Dialect) -> Self {
+        Self { text, dialect, parser: dialect.parser(), bytes: vec![0; 1024], ends: vec![0; 64] }
     }
 
     /// The next row that has anything in it.
     pub(super) fn next_row(&mut self) -> Result<Option<Row>, FrameError> {
-        while self.text.skip_while(|byte| matches!(byte, b'\r' | b'\n'))?.is_some() {
-            let row = self.read_row()?;
+        while let Some(first) = self.text.skip_while(|byte| matches!(byte, b'\r' | b'\n'))? {
+            // Files that were joined each bring their byte order mark.
+            let mut taken = Vec::new();
+            self.text
+                .input
+                .by_ref()
+                .take(if first == BOM[0] { BOM.len() as u64 } else { 0 })
+                .read_to_end(&mut taken)?;
+            if taken == BOM {
+                continue;
+            }
+            let row = self.read_row(&taken)?;
             if row.cells.iter().any(|cell| !cell.trim().is_empty()) {
                 return Ok(Some(row));
             }
@@ -45,26 +85,34 @@ impl Rows {
         Ok(None)
     }
 
-    fn read_row(&mut self) -> Result<Row, FrameError> {
-        let (line, mut length, mut count) = (self.text.line, 0, 0);
+    /// `taken` is the start of the row, which has left the input already.
+    fn read_row(&mut self, mut taken: &[u8]) -> Result<Row, FrameError> {
+        let (line, mut length, mut count, mut quotes) = (self.text.line, 0, 0, Quotes::CellStart);
         loop {
-            let buffer = self.text.input.fill_buf()?;
+            let buffer = if taken.is_empty() { self.text.input.fill_buf()? } else { taken };
             let is_end = buffer.is_empty();
             // A line break ends the last row, unless a quote is still open.
-            let (result, read, written, ended) = self.parser.read_record(
-                if is_end { b"\n" } else { buffer },
-                &mut self.bytes[length..],
-                &mut self.ends[count..],
-            );
-            self.text.consume(if is_end { 0 } else { read })?;
+            let buffer = if is_end { b"\n" } else { buffer };
+            let (result, read, written, ended) =
+                self.parser.read_record(buffer, &mut self.bytes[length..], &mut self.ends[count..]);
+            quotes = buffer[..read].iter().fold(quotes, |quotes, byte| quotes.after(*byte, self.dialect));
+            if taken.is_empty() {
+                self.text.consume(if is_end { 0 } else { read })?;
+            }
+            taken = taken.get(read..).unwrap_or_default();
             (length, count) = (length + written, count + ended);
             if length > self.text.record_bytes || count > MOST_CELLS {
                 return Err(self.text.too_long(line).for_the_file());
             }
+            let misquoted = |what: &str| {
+                FrameError::file(
+                    line,
+                    format!("a quote that opens here {what}: set csv.quoting to false if quotes are just text"),
+                )
+            };
             match result {
-                ReadRecordResult::InputEmpty if is_end => {
-                    return Err(FrameError::file(line, "a quote that opens here is never closed"));
-                }
+                _ if quotes == Quotes::Stray => return Err(misquoted("closes in the middle of a cell")),
+                ReadRecordResult::InputEmpty if is_end => return Err(misquoted("is never closed")),
                 ReadRecordResult::InputEmpty => {}
                 ReadRecordResult::OutputFull => {
                     self.bytes.resize((self.bytes.len() * 2).min(self.text.record_bytes + 1), 0)
@@ -73,50 +121,11 @@ impl Rows {
                 ReadRecordResult::Record | ReadRecordResult::End => break,
             }
         }
-        let mut start = if self.bytes[..self.ends[0]].starts_with(BOM) { BOM.len() } else { 0 };
+        let mut start = 0;
         let cell = |end: &usize| {
             let bytes = &self.bytes[std::mem::replace(&mut start, *end)..*end];
             self.text.check_encoding(line, bytes).map(|()| String::from_utf8_lossy(bytes).into_owned())
         };
         Ok(Row { line, cells: self.ends[..count].iter().map(cell).collect::<Result<_, _>>()? })
     }
-}
-
-/// How many cells each of the sample's first whole rows has.
-fn widths(mut sample: &[u8], delimiter: u8) -> Vec<usize> {
-    let mut parser = ReaderBuilder::new().delimiter(delimiter).build();
-    let (mut bytes, mut ends, mut widths) = (vec![0; sample.len() + 1], vec![0; sample.len() + 1], Vec::new());
-    while !sample.is_empty() && widths.len() < SAMPLE_ROWS {
-        let (result, read, written, ended) = parser.read_record(sample, &mut bytes, &mut ends);
-        sample = &sample[read..];
-        match result {
-            ReadRecordResult::Record if !bytes[..written].trim_ascii().is_empty() => widths.push(ended),
-            ReadRecordResult::InputEmpty if widths.is_empty() => widths.push(ended + 1),
-            _ => {}
-        }
-    }
-    widths
-}
-
-/// The delimiter that splits the first row, and splits the most of the following rows in the same way.
-pub(super) fn detect(sample: &[u8], line: u64) -> Result<u8, FrameError> {
-    let score = |delimiter: u8| {
-        let widths = widths(sample, delimiter);
-        match widths.first() {
-            Some(first) if *first > 1 => (true, widths.iter().filter(|width| *width == first).count(), *first),
-            // The first row may be a title. That is found out later, and needs the right delimiter to be.
-            _ => (false, widths.iter().filter(|width| **width > 1).count(), 0),
-        }
-    };
-    let mut scored = CANDIDATES.map(|delimiter| (score(delimiter), delimiter));
-    scored.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
-    let [(best, first), (second_best, second), ..] = scored;
-    if best.0 && best == second_best {
-        let (first, second) = (char::from(first), char::from(second));
-        return Err(FrameError::file(
-            line,
-            format!("both {first:?} and {second:?} could be the delimiter: set csv.delimiter"),
-        ));
-    }
-    Ok(first)
 }

@@ -185,6 +185,9 @@ fn a_drained_shard_finishes_only_once_its_last_cut_is_durable() {
     commit(&mut machine, Some(Ending::Drained), CommitOutcome::Unknown(problem()));
     assert_eq!(machine.state(), ShardState::Retrying);
     let mut machine = flowing();
+    commit(&mut machine, Some(Ending::Drained), CommitOutcome::CommittedButClosed(problem()));
+    assert_eq!(machine.state(), ShardState::Retrying);
+    let mut machine = flowing();
     let (_, effects) = commit(&mut machine, Some(Ending::Drained), CommitOutcome::Committed);
     assert_eq!((effects, machine.state()), (vec![Effect::Acknowledge, Effect::Close], ShardState::Finished));
 }

@@ -16,7 +16,7 @@ pub(super) struct Catalog {
     include: GlobSet,
     exclude: GlobSet,
     /// The topics to restore, if not all.
-    topics: Option<Vec<String>>,
+    pub(super) topics: Option<Vec<String>>,
     split_by: SplitBy,
 }
 
@@ -41,6 +41,11 @@ pub(super) async fn persist<T, Attempt: Future<Output = Result<T, Problem>>>(
         tokio::time::sleep(wait.mul_f64(0.5 + fastrand::f64())).await;
         wait = (wait * 2).min(std::time::Duration::from_secs(8));
     }
+}
+
+/// The topic of an Envelope file, from `<topic>/<partition>/<name>`.
+pub(super) fn topic_of(key: &str) -> Option<&str> {
+    key.rsplit('/').nth(2)
 }
 
 impl Catalog {
@@ -73,7 +78,7 @@ impl Catalog {
         let is_chosen = (self.include.is_empty() || self.include.is_match(relative))
             && !self.exclude.is_match(relative)
             && self.topics.as_ref().is_none_or(|topics| {
-                directory.rsplit('/').nth(1).is_some_and(|topic| topics.iter().any(|wanted| wanted == topic))
+                topic_of(&entry.key).is_some_and(|topic| topics.iter().any(|wanted| wanted == topic))
             });
         (is_data && is_chosen)
             .then(|| shard_of_key(if self.split_by == SplitBy::Directory { directory } else { &entry.key }, shards))

@@ -66,7 +66,14 @@ impl S3Source {
         ];
         let reading = Reading {
             framing_id: short_digest(
-                json!([format, csv.delimiter(), csv.header.unwrap_or(true), csv.skip_rows.unwrap_or(0)]).to_string(),
+                json!([
+                    format,
+                    csv.delimiter(),
+                    csv.header.unwrap_or(true),
+                    csv.skip_rows.unwrap_or(0),
+                    csv.quoting.unwrap_or(true)
+                ])
+                .to_string(),
             ),
             text: TextOptions {
                 format,

@@ -48,7 +48,15 @@ impl Reader {
         if let Some(open) = self.position.open.clone() {
             self.resume(&open)?;
         }
-        let network = self.network.clone();
+        // A listing may be hours old by the time that it has been read, so it is repeated until it has nothing new.
+        while self.read_listing()? {}
+        let adopted = if self.reading.verifies { self.verify()? } else { None };
+        self.step(adopted, |position| position.finished = true)
+    }
+
+    /// Reads the objects after the cursor, and says whether there were any.
+    fn read_listing(&mut self) -> Result<bool, Halt> {
+        let (network, cursor) = (self.network.clone(), self.position.cursor.clone());
         let prefetch = move |entry: Entry| {
             let (runtime, network) = (network.runtime.clone(), network.clone());
             AbortOnDropHandle::new(runtime.spawn(async move {
@@ -64,8 +72,7 @@ impl Reader {
             let (entry, bytes) = fetched.map_err(|_| Ended)?;
             self.read(entry, bytes)?;
         }
-        let adopted = if self.reading.verifies { self.verify()? } else { None };
-        self.step(adopted, |position| position.finished = true)
+        Ok(self.position.cursor != cursor)
     }
 
     fn resume(&mut self, open: &OpenObject) -> Result<(), Halt> {
