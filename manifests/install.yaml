@@ -2170,6 +2170,10 @@ spec:
                             description: "Whether the first row names the columns. If not, they are `column1`, `column2` and so on. Default: true."
                             nullable: true
                             type: boolean
+                          quoting:
+                            description: "Whether a cell that starts with `\"` is quoted. If not, quotes are text like any other. Default: true."
+                            nullable: true
+                            type: boolean
                           skipRows:
                             description: >-
                               How many lines to pass over before the first row. If it is not set, a line that

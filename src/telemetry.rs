@@ -12,6 +12,9 @@ use parking_lot::Mutex;
 
 pub(crate) const METRICS_CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// One label and its value.
+pub(crate) type Label = [(&'static str, String); 1];
+
 /// How log lines are written.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub(crate) enum LogFormat {

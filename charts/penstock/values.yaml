@@ -17,6 +17,8 @@ operator:
   replicas: 1
   # A RUST_LOG filter.
   logLevel: warn,penstock=info
+  # text or json
+  logFormat: text
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}
@@ -29,3 +31,27 @@ operator:
 workers:
   # Lets a Pipeline run an image of its own choice, with spec.pod.image.
   allowImageOverride: false
+  # Leaves existing Pipelines on the image that they have when the operator is upgraded.
+  holdImage: false
+  # How many Pipelines restart at a time after an upgrade.
+  concurrentUpgrades: 3
+
+# Manages only the release's own namespace, with a Role in place of a ClusterRole.
+namespaceScoped: false
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  podMonitor: false
+  alertRules: false
+  # A ConfigMap that Grafana's sidecar picks up.
+  dashboard: false
+  # Labels for all three, e.g. those that your Prometheus selects by.
+  labels: {}
+
+networkPolicy:
+  # Closes the pods' port to all but the operator and the peers below.
+  enabled: false
+  # The namespaces with Pipelines, besides the release's own. They must exist.
+  workerNamespaces: []
+  # NetworkPolicy peers: Prometheus, and the API server for `kubectl penstock checkpoints` and `rewind`.
+  peers: []

@@ -34,7 +34,8 @@ PROPERTIES
 
 logins() {
   local security=org.apache.kafka.common.security
-  echo "listener.name.$1.plain.sasl.jaas.config=$security.plain.PlainLoginModule required user_plain=\"plain-secret\";"
+  echo "listener.name.$1.plain.sasl.jaas.config=$security.plain.PlainLoginModule required" \
+    'user_plain="plain-secret" user_least="least-secret";'
   for bits in 256 512; do echo "listener.name.$1.scram-sha-$bits.sasl.jaas.config=$security.scram.ScramLoginModule required;"; done
 }
 

@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/settings.sh"
 
 PROGRAMS=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 etcd=3.4.16
-  minio-server=2025.01.20.14.49.07)
+  minio-server=2025.01.20.14.49.07 prometheus=2.34.0 lua=5.5.0)
 ARTIFACTS=(org.apache.kafka:kafka_2.13:4.4.0 org.apache.kafka:kafka-tools:4.4.0 org.slf4j:slf4j-simple:1.7.36)
 # A command or file, and the Debian package that has it. Checking first leaves a Docker host's own containerd alone.
 PACKAGES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins iptables:iptables ip:iproute2
@@ -33,6 +33,16 @@ if [ "$(cat "$TOOLS/pins" 2>/dev/null)" != "${PROGRAMS[*]}" ]; then
   rm -rf "$TOOLS"
   "$installer" create --quiet --yes --prefix "$TOOLS" --override-channels --channel conda-forge "${PROGRAMS[@]}" >/dev/null
   echo "${PROGRAMS[*]}" >"$TOOLS/pins"
+fi
+
+# Unpacked, not installed: the package that has it would also start a Prometheus on this machine.
+if ! command -v promtool >/dev/null; then
+  command -v apt-get >/dev/null || fail "the lab needs promtool"
+  say "unpacking promtool"
+  apt-get update -qq
+  (cd "$TOOLS" && { apt-get download -qq promtool || apt-get download -qq prometheus; } 2>/dev/null)
+  dpkg-deb --fsys-tarfile "$TOOLS"/prom*.deb | tar -x -C "$TOOLS" --strip-components=2 ./usr/bin/promtool
+  rm "$TOOLS"/prom*.deb
 fi
 
 kafka=$CACHE/kafka

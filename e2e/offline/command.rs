@@ -30,6 +30,23 @@ fn version_prints_the_crates() {
 }
 
 #[test]
+fn completion_works_for_the_shell_and_for_kubectl() {
+    assert!(penstock(&["completion", "bash"], "").1.contains("--secrets-dir"));
+    let complete = |words: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
+        String::from_utf8(
+            std::os::unix::process::CommandExt::arg0(&mut command, "kubectl_complete-penstock")
+                .args(words)
+                .output()
+                .unwrap()
+                .stdout,
+        )
+        .unwrap()
+    };
+    assert_eq!([complete(&["rew"]), complete(&["recover", "orders", "--s"])], ["rewind\n:4\n", "--skip\n:4\n"]);
+}
+
+#[test]
 fn every_example_and_stored_pipeline_is_valid() {
     let examples =
         std::fs::read_dir("manifests/examples").unwrap().map(|entry| entry.unwrap().path().display().to_string());

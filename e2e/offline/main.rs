@@ -6,3 +6,4 @@ mod drift;
 mod command;
 mod generated;
 mod layout;
+mod reference;

@@ -13,6 +13,9 @@ import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.OffsetSpec;
 import org.apache.kafka.clients.admin.RecordsToDelete;
+import org.apache.kafka.clients.admin.ScramCredentialInfo;
+import org.apache.kafka.clients.admin.ScramMechanism;
+import org.apache.kafka.clients.admin.UserScramCredentialUpsertion;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.acl.AccessControlEntry;
@@ -63,6 +66,8 @@ final class Topics {
             case "trim" -> admin.deleteRecords(Map.of(partition, RecordsToDelete.beforeOffset(offset))).all().get();
             case "commit" -> admin.alterConsumerGroupOffsets(group, Map.of(partition, new OffsetAndMetadata(offset))).all().get();
             case "permit" -> permit(admin, topic, request);
+            case "password" -> admin.alterUserScramCredentials(List.of(new UserScramCredentialUpsertion(request.get("user").asText(),
+                    new ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096), request.get("password").asText()))).all().get();
             case "describe" -> {
                 if (!exists(admin, topic)) return null;
                 return Map.of("partitions", partitionCount(admin, topic), "configs", configs(admin, topic));
@@ -87,13 +92,19 @@ final class Topics {
         ends(admin, topic);
     }
 
-    /** Once a topic has an ACL, it is closed to whatever no ACL allows. */
+    /** Once a resource has an ACL, it is closed to whatever no ACL allows. */
     private static void permit(Admin admin, String topic, JsonNode request) throws Exception {
-        AclBinding binding = new AclBinding(new ResourcePattern(ResourceType.TOPIC, topic, PatternType.LITERAL),
+        AclBinding binding = new AclBinding(new ResourcePattern(ResourceType.fromString(constant(request, "resource", "Topic")), topic,
+                PatternType.fromString(constant(request, "pattern", "Literal"))),
                 new AccessControlEntry("User:" + request.get("user").asText(), "*",
-                        AclOperation.fromString(request.get("operation").asText()), AclPermissionType.ALLOW));
+                        AclOperation.fromString(constant(request, "operation", "")), AclPermissionType.ALLOW));
         admin.createAcls(List.of(binding)).all().get();
         await(() -> !admin.describeAcls(binding.toFilter()).values().get().isEmpty());
+    }
+
+    /** Turns TransactionalId into TRANSACTIONAL_ID. */
+    private static String constant(JsonNode request, String field, String fallback) {
+        return request.path(field).asText(fallback).replaceAll("([a-z])([A-Z])", "$1_$2").toUpperCase(java.util.Locale.ROOT);
     }
 
     private static List<Long> ends(Admin admin, String topic) throws Exception {

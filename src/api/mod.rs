@@ -1,6 +1,7 @@
 //! The `Pipeline` resource: its types, from which the CRD is generated, and their validation.
 
 mod client_config;
+mod control;
 mod kafka;
 mod manifest;
 mod path;
@@ -13,6 +14,7 @@ mod units;
 mod validate;
 mod value;
 
+pub use control::{AutoscaleSpec, DataLossAction, OnDataLoss, RecoverSpec, RewindSpec};
 pub use kafka::{
     CreateTopics, KafkaCompression, KafkaConnection, KafkaSinkSpec, KafkaSourceSpec, KafkaTls, LogEnd, PartitionOffset,
     Partitioning, Position, Sasl, SaslMechanism, TopicSelection,
@@ -20,14 +22,15 @@ pub use kafka::{
 pub use manifest::{ManifestError, parse_manifest, parse_spec};
 pub use path::PathTemplate;
 pub use pipeline::{CheckpointSpec, LimitsSpec, Pipeline, PipelineSpec, SinkSpec, SourceSpec, StdoutSpec, crd};
-pub use pod::PodOptions;
-pub(crate) use revision::{Revision, WorkerLayout};
+pub use pod::{ALLOWED_ENV, EnvValue, PodOptions};
+pub(crate) use revision::{INSPECT_ANNOTATION, Revision, WorkerLayout};
 pub use s3::{
     AssumeRole, CellType, CsvOptions, Encryption, FileCompression, FileFormat, Restore, S3Connection, S3Credentials,
     S3SinkSpec, S3SourceSpec, S3Tls, STATE_DIRECTORY, SplitBy, TextEncoding, glob_set,
 };
 pub use status::{
-    CheckpointStatus, LagStatus, PipelineStatus, ProgressStatus, RecoveryStatus, ShardStatus, SkippedStatus,
+    AutoscaleStatus, CheckpointStatus, DirectiveState, DirectiveStatus, LagStatus, PipelineStatus, ProgressStatus,
+    RecoveryStatus, ShardStatus, SkippedStatus,
 };
 pub use units::{ByteSize, Span};
 pub use validate::{Invalid, is_topic_name, validate};

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ByteSize, KafkaSinkSpec, KafkaSourceSpec, PipelineStatus, PodOptions, S3SinkSpec, S3SourceSpec, SecretKeyRef, Span,
-    fixed, one_of,
+    AutoscaleSpec, ByteSize, DataLossAction, KafkaSinkSpec, KafkaSourceSpec, OnDataLoss, PipelineStatus, PodOptions,
+    RecoverSpec, RewindSpec, S3SinkSpec, S3SourceSpec, SecretKeyRef, Span, fixed, one_of,
 };
+use crate::model::{Directives, Recovery, Rewind};
 
 pub(super) const MAX_SHARDS: u16 = 256;
 const DEFAULT_BUFFER_BYTES: usize = 128 << 20;
@@ -63,6 +64,22 @@ pub struct PipelineSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub replicas: Option<i32>,
+    /// Checkpoints, then removes the pods, until it is unset.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suspend: bool,
+    /// Sizes the pods from lag and throughput. `replicas` is then not used, and never written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscale: Option<AutoscaleSpec>,
+    /// What to do when records were deleted before they were read. Default: `Halt`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_data_loss: Option<OnDataLoss>,
+    /// Moves the pipeline to another position, once for each id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rewind: Option<RewindSpec>,
+    /// Answers to the incidents in `status.recovery`. Each acts once, and can be left here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub recover: Vec<RecoverSpec>,
     /// Where records come from.
     pub source: SourceSpec,
     /// Where records go. It also holds the checkpoints.
@@ -150,6 +167,23 @@ impl PipelineSpec {
             .as_ref()
             .and_then(|checkpoint| checkpoint.interval)
             .map_or(Duration::from_secs(if self.sink.s3.is_some() { 300 } else { 1 }), |span| span.0)
+    }
+
+    /// What the pipeline is told to do once, and what to skip unasked.
+    pub fn directives(&self) -> Directives {
+        Directives {
+            rewind: self
+                .rewind
+                .as_ref()
+                .map(|rewind| Rewind { id: rewind.id.clone(), to: serde_json::json!(rewind.to) }),
+            recoveries: self
+                .recover
+                .iter()
+                .map(|entry| Recovery { id: entry.id.clone(), action: entry.action, to: serde_json::json!(entry.to) })
+                .collect(),
+            skips_data_loss: self.on_data_loss.as_ref().is_some_and(|on| on.action == DataLossAction::Skip),
+            holds: self.suspend,
+        }
     }
 
     /// The sink, with the defaults that depend on the source filled in.

@@ -47,6 +47,32 @@ pub struct PodOptions {
     /// The pods' priority class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
+    /// Environment variables for logging and for the AWS SDK. Other names are refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<EnvValue>,
+}
+
+/// The names that `env` may set. None can make a process load a library, run a command or trust another server.
+pub const ALLOWED_ENV: [&str; 8] = [
+    "RUST_LOG",
+    "PENSTOCK_LOG_FORMAT",
+    "MALLOC_ARENA_MAX",
+    "AWS_REGION",
+    "AWS_STS_REGIONAL_ENDPOINTS",
+    "AWS_USE_FIPS_ENDPOINT",
+    "AWS_USE_DUALSTACK_ENDPOINT",
+    "AWS_EC2_METADATA_DISABLED",
+];
+
+/// One environment variable.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EnvValue {
+    /// Its name.
+    #[schemars(extend("enum" = ALLOWED_ENV))]
+    pub name: String,
+    /// Its value, taken as it is.
+    pub value: String,
 }
 
 impl PodOptions {

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{ByteSize, PipelineSpec};
 
+/// While this holds a time that has not come, a Pipeline with no pods gets one, for the command line to ask.
+pub(crate) const INSPECT_ANNOTATION: &str = "penstock.dev/inspect-until";
+
 /// All that a process needs to run a pipeline, apart from its secrets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Revision {
@@ -15,7 +18,8 @@ pub(crate) struct Revision {
 impl Revision {
     /// Leaves out what only the operator acts on, so that changing it makes no new revision.
     pub(crate) fn new(spec: &PipelineSpec, id: String, uid: String) -> Self {
-        let mut for_worker = PipelineSpec { replicas: None, pod: None, sink: spec.sink_for_worker(), ..spec.clone() };
+        let mut for_worker =
+            PipelineSpec { replicas: None, autoscale: None, pod: None, sink: spec.sink_for_worker(), ..spec.clone() };
         for_worker.limits.get_or_insert_default().buffer_bytes = Some(ByteSize(spec.buffer_bytes()));
         Self { id, uid, spec: for_worker }
     }
@@ -25,6 +29,8 @@ pub(crate) struct WorkerLayout;
 
 impl WorkerLayout {
     pub(crate) const PORT: u16 = 8080;
+    /// Carries the token where `Authorization` cannot: through the API server's proxy.
+    pub(crate) const TOKEN_HEADER: &str = "x-penstock-token";
     pub(crate) const CONFIG_DIRECTORY: &str = "/etc/penstock/config";
     pub(crate) const REVISION_FILE: &str = "revision.json";
     /// Holds the token, and each referenced key as `<name>/<key>`.

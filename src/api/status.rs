@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Span;
-use crate::model::{FailureDisposition, IncidentReason, ShardState};
+use crate::model::{Action, FailureDisposition, IncidentReason, ShardState};
 
 /// How the pipeline stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +51,15 @@ pub struct PipelineStatus {
     /// What has stopped, to protect the guarantee. The first 32 incidents are listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recovery: Vec<RecoveryStatus>,
+    /// What became of `spec.rewind`, and where it landed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rewind: Option<DirectiveStatus>,
+    /// What became of each entry of `spec.recover`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recover: Vec<DirectiveStatus>,
+    /// The number of pods that `spec.autoscale` has chosen, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscale: Option<AutoscaleStatus>,
     /// When a bounded pipeline had committed all of its source.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completion_time: Option<Time>,
@@ -117,6 +126,8 @@ pub struct SkippedStatus {
     pub bad_records: u64,
     /// Offsets that were gone before they were read, and were skipped on request.
     pub lost_records: u64,
+    /// Committed files that were removed before they were published, and were given up on request.
+    pub lost_files: u64,
     /// Those with no value, which `Ndjson` and `Lines` files leave out.
     pub tombstones: u64,
 }
@@ -152,4 +163,48 @@ pub struct RecoveryStatus {
     pub reason: IncidentReason,
     /// What happened and where.
     pub message: String,
+    /// What `spec.recover` may answer it with.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub actions: Vec<Action>,
+    /// A command that answers it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+}
+
+impl RecoveryStatus {
+    /// The most that a status lists.
+    pub const LISTED: usize = 32;
+}
+
+/// What became of a rewind or a recovery.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DirectiveStatus {
+    /// Its id in the spec.
+    pub id: String,
+    /// `Pending`, `Applied`, `Unmatched` if no incident has the id, or `Refused` if that incident does not take the action.
+    #[schemars(with = "String")]
+    pub state: DirectiveState,
+    /// Where it landed, or why it was not applied.
+    pub message: String,
+}
+
+/// How far a rewind or a recovery has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum DirectiveState {
+    Pending,
+    Applied,
+    Unmatched,
+    Refused,
+}
+
+/// The autoscaler's choice.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AutoscaleStatus {
+    /// The number of pods.
+    pub replicas: i32,
+    /// Why it chose that number.
+    pub reason: String,
 }

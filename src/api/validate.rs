@@ -1,5 +1,6 @@
 //! The checks that need no server. The CRD's schema repeats those that CEL can make, so that they fail at apply.
 
+mod control;
 mod s3;
 
 use std::collections::BTreeSet;
@@ -143,6 +144,7 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
         }
     }
     s3::check(spec, &mut found);
+    control::check(spec, &mut found);
     if found.0.is_empty() { Ok(()) } else { Err(found) }
 }
 

@@ -1,5 +1,7 @@
 //! The subcommands.
 
+mod completion;
+mod kubectl;
 mod progress;
 mod run;
 mod serve;
@@ -16,6 +18,7 @@ use crate::telemetry::{LogFormat, init_logging};
 
 const EXIT_INVALID: u8 = 2;
 const EXIT_NEEDS_A_PERSON: u8 = 3;
+const EXIT_INTERRUPTED: u8 = 130;
 
 /// Exactly-once data pipelines, on Kubernetes or on their own.
 #[derive(Parser)]
@@ -37,6 +40,13 @@ enum Command {
     Run(run::Arguments),
     /// Check Pipeline manifests, offline
     Validate(validate::Arguments),
+    #[command(flatten)]
+    Cluster(kubectl::Verb),
+    /// Print a completion script for a shell
+    Completion {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// Run the Kubernetes controller
     Operator(serve::OperatorArguments),
     /// Run the shards that the operator grants (for its pods)
@@ -45,10 +55,18 @@ enum Command {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
+    let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    if words.first().is_some_and(|program| program.ends_with(completion::KUBECTL_HOOK)) {
+        return completion::answer_kubectl(&words[1..]);
+    }
     let arguments = Arguments::parse();
     init_logging(arguments.log_format);
     let result = match arguments.command {
         Command::Validate(arguments) => Ok(validate::validate(&arguments)),
+        Command::Completion { shell } => Ok(completion::print_script(shell)),
+        Command::Cluster(verb) => until_signalled(|stop| async move {
+            stop.run_until_cancelled(kubectl::run(verb)).await.unwrap_or(Ok(EXIT_INTERRUPTED.into()))
+        }),
         Command::Run(arguments) => until_signalled(|stop| run::run(arguments, stop)),
         Command::Operator(arguments) => until_signalled(|stop| serve::operator(arguments, stop)),
         Command::Worker(arguments) => until_signalled(|stop| serve::worker(arguments, stop)),

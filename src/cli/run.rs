@@ -8,8 +8,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::{EXIT_INVALID, EXIT_NEEDS_A_PERSON, progress, validate};
-use crate::api::{Revision, SecretsDirectory};
-use crate::model::ProblemReason;
+use crate::api::{PipelineSpec, Revision, SecretsDirectory};
+use crate::model::{Action, ProblemReason};
 use crate::ports::AllShards;
 use crate::runtime::{Monitor, Outcome};
 use crate::worker::run_pipeline;
@@ -30,7 +30,14 @@ pub(super) async fn run(arguments: Arguments, stop: CancellationToken) -> anyhow
         eprintln!("{file}: has {} Pipelines, and `run` takes one", pipelines.len());
         return Ok(EXIT_INVALID.into());
     };
-    let revision = Revision::new(&pipeline.spec, pipeline.id(), uuid::Uuid::new_v4().to_string());
+    if pipeline.spec.suspend {
+        info!("spec.suspend is for the operator, and does not stop `run`");
+    }
+    let revision = Revision::new(
+        &PipelineSpec { suspend: false, ..pipeline.spec.clone() },
+        pipeline.id(),
+        uuid::Uuid::new_v4().to_string(),
+    );
     let monitor = Monitor::new(&format!("run-{}", std::process::id()));
     let secrets = SecretsDirectory(arguments.secrets_dir);
     let outcome = tokio::select! {
@@ -41,10 +48,17 @@ pub(super) async fn run(arguments: Arguments, stop: CancellationToken) -> anyhow
         Ok(Outcome::Finished) => info!("pipeline {} has finished", revision.id),
         Ok(Outcome::Stopped) => info!("pipeline {} has stopped", revision.id),
         Ok(Outcome::NeedsAPerson(incidents)) => {
-            // What stops the origin stops every shard in the same words.
+            // What stops the origin stops every shard under one id.
             let mut said = BTreeSet::new();
-            for incident in incidents.iter().filter(|incident| said.insert(&incident.message)) {
+            for incident in incidents.iter().filter(|incident| said.insert(&incident.id)) {
                 eprintln!("{incident} (incident {})", incident.id);
+                if let Some(action) = incident.actions.first() {
+                    let to = if *action == Action::Reset { ", to: <a position>" } else { "" };
+                    eprintln!(
+                        "To go on, add this to spec.recover and run again: {{id: \"{}\", action: {action:?}{to}}}",
+                        incident.id
+                    );
+                }
             }
             return Ok(EXIT_NEEDS_A_PERSON.into());
         }

@@ -48,6 +48,15 @@ pub(super) struct OperatorArguments {
     /// Let a Pipeline choose its own image with spec.pod.image
     #[arg(long)]
     allow_image_override: bool,
+    /// Leave existing Pipelines on the image that they have
+    #[arg(long)]
+    hold_worker_image: bool,
+    /// How many Pipelines move to a new image at a time
+    #[arg(long, default_value = "3")]
+    concurrent_upgrades: std::num::NonZeroUsize,
+    /// Manage only the operator's own namespace
+    #[arg(long)]
+    namespace_scoped: bool,
 }
 
 pub(super) async fn operator(arguments: OperatorArguments, stop: CancellationToken) -> anyhow::Result<ExitCode> {
@@ -59,7 +68,13 @@ pub(super) async fn operator(arguments: OperatorArguments, stop: CancellationTok
         pull_secrets: arguments.worker_image_pull_secret,
         allow_image_override: arguments.allow_image_override,
     };
-    operator::run(client, workers, &arguments.serving.pod_name, listener, stop).await?;
+    let settings = operator::Settings {
+        workers,
+        holds_images: arguments.hold_worker_image,
+        concurrent_upgrades: arguments.concurrent_upgrades.get(),
+        is_namespace_scoped: arguments.namespace_scoped,
+    };
+    operator::run(client, settings, &arguments.serving.pod_name, listener, stop).await?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -29,12 +29,15 @@ pub struct Grant {
     pub id: GrantId,
     /// What the sink must at least show.
     pub floor: Floor,
+    /// The highest epoch that any of the pipeline's shards is known to have committed under.
+    #[serde(default)]
+    pub history: u64,
 }
 
 impl Grant {
     /// A new grant of `shard`.
     pub fn fresh(shard: ShardId, floor: Floor) -> Self {
-        Self { shard, id: GrantId::fresh(), floor }
+        Self { shard, id: GrantId::fresh(), floor, history: floor.epoch }
     }
 }
 
@@ -144,6 +147,8 @@ pub struct ShardReport {
     pub progress: Option<Progress>,
     /// What its checkpoints say that it has left out.
     pub skipped: Skipped,
+    /// Which of the spec's rewind and recoveries it has applied.
+    pub applied: Vec<String>,
     /// What it is retrying.
     pub problems: Vec<Problem>,
     /// What has stopped it, or some of its partitions.
@@ -163,6 +168,7 @@ impl ShardReport {
             last_result: None,
             lag: Lag::default(),
             progress: None,
+            applied: Vec::new(),
             skipped: Skipped::default(),
             problems: Vec::new(),
             incidents: Vec::new(),
@@ -193,6 +199,17 @@ pub struct Sequenced {
     pub entry: JournalEntry,
 }
 
+/// A rewind that has been resolved.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RewindReport {
+    /// Its id.
+    pub id: String,
+    /// Where it landed.
+    pub landed: String,
+    /// The shards that it moves.
+    pub shards: BTreeSet<ShardId>,
+}
+
 /// All that a process has to say about its part of a pipeline.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -213,6 +230,12 @@ pub struct Report {
     pub idle_shards: BTreeSet<ShardId>,
     /// The shards that it holds.
     pub shards: BTreeMap<ShardId, ShardReport>,
+    /// How many records it has read since it started.
+    pub records_read: u64,
+    /// The id of the rewind in its spec.
+    pub rewind_id: Option<String>,
+    /// That rewind, once it has been resolved.
+    pub rewind: Option<RewindReport>,
     /// What the operator has not yet recorded.
     pub journal: Vec<Sequenced>,
 }

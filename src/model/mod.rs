@@ -1,5 +1,6 @@
 //! The values that every other module speaks in. Nothing here does I/O.
 
+mod directive;
 mod grant;
 mod ids;
 mod record;
@@ -8,9 +9,10 @@ mod result;
 mod stored;
 mod trouble;
 
+pub use directive::{Action, Directives, Landing, Recovery, Rewind, ShardHistory, StoredRewind};
 pub use grant::{
-    Floor, Grant, GrantUpdate, JournalEntry, Lag, PROTOCOL_VERSION, Progress, Report, Sequenced, ShardReport,
-    ShardState, TimedResult,
+    Floor, Grant, GrantUpdate, JournalEntry, Lag, PROTOCOL_VERSION, Progress, Report, RewindReport, Sequenced,
+    ShardReport, ShardState, TimedResult,
 };
 pub use ids::{GrantId, Partition, ShardId, shard_of_key, shard_of_partition};
 pub use record::{Header, Record, TopicShape, Watermarks};

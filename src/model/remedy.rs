@@ -16,6 +16,8 @@ pub struct Skipped {
     pub bad_records: u64,
     /// They were gone before they were read, counted in offsets.
     pub lost_records: u64,
+    /// Files that were committed, but removed before they were published.
+    pub lost_files: u64,
     /// They had no value, and the sink's format has only values.
     pub tombstones: u64,
 }
@@ -31,6 +33,7 @@ impl AddAssign for Skipped {
     fn add_assign(&mut self, more: Self) {
         self.bad_records = self.bad_records.saturating_add(more.bad_records);
         self.lost_records = self.lost_records.saturating_add(more.lost_records);
+        self.lost_files = self.lost_files.saturating_add(more.lost_files);
         self.tombstones = self.tombstones.saturating_add(more.tombstones);
     }
 }

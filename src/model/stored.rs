@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{GrantId, ShardId, Skipped};
+use super::{GrantId, ShardId, Skipped, StoredRewind};
 
 /// Where a source stands, by keys and values that only the source understands.
 pub type Positions = BTreeMap<String, Value>;
@@ -34,7 +34,7 @@ impl fmt::Display for Slot {
 }
 
 /// What all of a pipeline's shards must agree on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Origin {
     /// The pipeline's id.
@@ -49,6 +49,12 @@ pub struct Origin {
     pub owner: String,
     /// The UIDs that it took them from, latest last.
     pub displaced: Vec<String>,
+    /// Every rewind so far, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rewinds: Vec<StoredRewind>,
+    /// The ids of the recoveries that acted on the origin itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub applied: Vec<String>,
     /// Where the source starts and stops, as the source resolved it.
     pub bounds: Value,
 }
@@ -80,6 +86,9 @@ pub struct Checkpoint {
     /// All that the shard has ever left out.
     #[serde(default, skip_serializing_if = "Skipped::is_zero")]
     pub skipped: Skipped,
+    /// The ids of the rewinds and resets that have moved it, latest last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rewinds: Vec<String>,
     /// The ids of the recoveries that have been applied, latest last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub applied: Vec<String>,
@@ -96,7 +105,7 @@ pub enum UnreadableState {
     UnknownVersion(u64),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Versioned<T> {
     version: u64,
     #[serde(flatten)]

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ShardId, short_digest};
+use super::{Action, ShardId, short_digest};
 
 /// An obstacle that is retried, and that goes away when its cause is fixed. No data is at stake.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -87,6 +87,12 @@ pub struct Incident {
     pub reason: IncidentReason,
     /// What happened and where.
     pub message: String,
+    /// The ways out, apart from a rewind.
+    #[serde(default)]
+    pub actions: Vec<Action>,
+    /// The one entry of the shard's positions that a `Reset` is to replace, if the incident is about one.
+    #[serde(skip)]
+    pub position_key: Option<String>,
 }
 
 impl Incident {
@@ -98,7 +104,13 @@ impl Incident {
         message: impl Into<String>,
     ) -> Self {
         let id = short_digest(format!("{shard}/{reason:?}/{occasion}"));
-        Self { id, shard, reason, message: message.into() }
+        let actions = match reason {
+            IncidentReason::CommitInDoubt => vec![],
+            IncidentReason::CheckpointUnreadable | IncidentReason::CheckpointMissing => vec![Action::Reset],
+            IncidentReason::OwnedElsewhere => vec![Action::Reclaim],
+            _ => vec![Action::Skip],
+        };
+        Self { id, shard, reason, message: message.into(), actions, position_key: None }
     }
 }
 
@@ -131,6 +143,17 @@ pub enum IncidentReason {
 }
 
 impl IncidentReason {
+    pub(crate) const ALL: [Self; 8] = [
+        Self::DataLost,
+        Self::SourceChanged,
+        Self::BadRecord,
+        Self::CheckpointUnreadable,
+        Self::CheckpointMissing,
+        Self::OutputLost,
+        Self::OwnedElsewhere,
+        Self::CommitInDoubt,
+    ];
+
     /// Whether it lasts until someone acts.
     pub fn needs_a_person(self) -> bool {
         self != Self::CommitInDoubt

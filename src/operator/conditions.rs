@@ -3,10 +3,12 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
+use super::autoscale::LOOKING;
 use super::fleet::{Fleet, Worker};
 use super::reconcile::Rollout;
 use super::status::{Observation, clip};
-use crate::model::{Incident, Problem, ProblemReason, ShardId, ShardState};
+use crate::api::RecoveryStatus;
+use crate::model::{Problem, ProblemReason, ShardId, ShardState};
 
 pub(super) const READY: &str = "Ready";
 const RECONCILING: &str = "Reconciling";
@@ -17,6 +19,12 @@ const SUCCEEDED: &str = "Succeeded";
 
 /// A Secret or topic that is applied together with the Pipeline may take this long to appear.
 const STALL_AFTER: SignedDuration = SignedDuration::from_mins(2);
+
+#[derive(Clone, Copy)]
+pub(super) struct Phase {
+    pub(super) is_complete: bool,
+    pub(super) is_rewinding: bool,
+}
 
 /// The one thing to say about a pipeline, and the conditions that are true because of it.
 struct Verdict {
@@ -32,8 +40,8 @@ fn verdict(holds: &'static [&'static str], reason: &str, message: impl Into<Stri
 pub(super) fn conditions(
     previous: &[Condition],
     seen: &Observation,
-    incidents: &[&Incident],
-    is_complete: bool,
+    incidents: &[RecoveryStatus],
+    phase: Phase,
     now: Timestamp,
 ) -> Vec<Condition> {
     let earlier = |kind: &str, status: &str| {
@@ -43,9 +51,10 @@ pub(super) fn conditions(
         earlier(READY, "False").is_some_and(|ready| now.duration_since(ready.last_transition_time.0) >= STALL_AFTER);
     let incident = incidents.first().map(|first| of_incident(first, incidents.len()));
     let main = match (&seen.rollout, incidents.first()) {
+        _ if seen.demand.is_stopped && (seen.demand.replicas == 0 || seen.rollout.is_err()) => stopped(seen),
         (Err(problem), _) => of_problem(problem, is_overdue),
         (Ok(_), Some(first)) => of_incident(first, incidents.len()),
-        (Ok(rollout), None) => judge(seen, rollout, is_complete, is_overdue),
+        (Ok(rollout), None) => judge(seen, rollout, phase, is_overdue),
     };
     let condition = |kind: &str| {
         let cause = incident.as_ref().filter(|_| kind == RECOVERY_REQUIRED).unwrap_or(&main);
@@ -69,11 +78,27 @@ pub(super) fn conditions(
     [READY, RECONCILING, STALLED, RECOVERY_REQUIRED, SUSPENDED, SUCCEEDED].map(condition).into()
 }
 
-fn of_incident(first: &Incident, count: usize) -> Verdict {
+fn stopped(seen: &Observation) -> Verdict {
+    match seen.fleet.workers.is_empty() {
+        true => verdict(&[READY, SUSPENDED], "Suspended", "spec.suspend is set, or spec.replicas is 0"),
+        false => verdict(&[READY, RECONCILING], "Stopping", "the pods are checkpointing and stopping"),
+    }
+}
+
+fn of_incident(first: &RecoveryStatus, count: usize) -> Verdict {
     let holds: &[&str] =
         if first.reason.needs_a_person() { &[RECOVERY_REQUIRED, STALLED] } else { &[RECOVERY_REQUIRED, RECONCILING] };
     let others = if count > 1 { format!(" (and {} more; see status.recovery)", count - 1) } else { String::new() };
-    verdict(holds, &format!("{:?}", first.reason), format!("shard {}: {}{others}", first.shard, first.message))
+    verdict(
+        holds,
+        &format!("{:?}", first.reason),
+        format!(
+            "shard {}: {}{others}{}",
+            first.shard,
+            first.message,
+            first.command.iter().map(|command| format!(". To go on: {command}")).collect::<String>()
+        ),
+    )
 }
 
 fn of_problem(problem: &Problem, is_overdue: bool) -> Verdict {
@@ -81,9 +106,9 @@ fn of_problem(problem: &Problem, is_overdue: bool) -> Verdict {
     verdict(if is_stalled { &[STALLED] } else { &[RECONCILING] }, &format!("{:?}", problem.reason), &problem.message)
 }
 
-fn judge(seen: &Observation, rollout: &Rollout, is_complete: bool, is_overdue: bool) -> Verdict {
+fn judge(seen: &Observation, rollout: &Rollout, phase: Phase, is_overdue: bool) -> Verdict {
     let fleet = &seen.fleet;
-    match (is_complete, rollout.replicas, fleet.workers.is_empty()) {
+    match (phase.is_complete, seen.demand.replicas, fleet.workers.is_empty()) {
         (true, _, true) => return verdict(&[READY, SUCCEEDED], "Succeeded", "all of the source has been committed"),
         (true, _, false) => {
             return verdict(
@@ -92,14 +117,24 @@ fn judge(seen: &Observation, rollout: &Rollout, is_complete: bool, is_overdue: b
                 "all of the source has been committed; the pods are stopping",
             );
         }
-        (false, 0, true) => return verdict(&[READY, SUSPENDED], "ScaledToZero", "spec.replicas is 0"),
-        (false, 0, false) => {
-            return verdict(&[READY, RECONCILING], "Stopping", "the pods are checkpointing and stopping");
-        }
+        (false, 0, _) => return verdict(&[READY], "Idle", "there are no new records, so there are no pods"),
         _ => {}
     }
     if let Some(problem) = gravest_problem(seen, rollout) {
         return of_problem(problem, is_overdue);
+    }
+    if phase.is_rewinding {
+        return verdict(&[RECONCILING], "Rewinding", "the shards are moving to the position of spec.rewind");
+    }
+    if seen.demand.is_stopped {
+        return verdict(
+            &[READY, SUSPENDED, RECONCILING],
+            "Suspended",
+            "a pod is reading or amending the checkpoints, and moves no record",
+        );
+    }
+    if seen.autoscale.as_ref().is_some_and(|chosen| chosen.reason == LOOKING) {
+        return verdict(&[READY], "Idle", "a pod is looking for new records");
     }
     let Some(idle) = fleet.idle_shards() else {
         return waiting(fleet, "no pod has logged in to the source and the sink yet".to_owned());
@@ -121,7 +156,7 @@ fn judge(seen: &Observation, rollout: &Rollout, is_complete: bool, is_overdue: b
     let is_in_place =
         |worker: &&Worker| !worker.pod.is_terminating && worker.report.as_ref().is_some_and(|report| report.ready);
     let (ready, wanted) =
-        (fleet.workers.values().filter(is_in_place).count(), usize::try_from(rollout.replicas).unwrap_or(0));
+        (fleet.workers.values().filter(is_in_place).count(), usize::try_from(seen.demand.replicas).unwrap_or(0));
     if fleet.workers.values().any(|worker| worker.pod.revision != rollout.revision) {
         verdict(&[READY, RECONCILING], "RollingOut", "pods are being replaced with those of a new revision")
     } else if ready != wanted || fleet.workers.len() != wanted {
@@ -129,11 +164,16 @@ fn judge(seen: &Observation, rollout: &Rollout, is_complete: bool, is_overdue: b
     } else if !fleet.moving.is_empty() {
         verdict(&[READY, RECONCILING], "Rebalancing", format!("{} shards are moving between pods", fleet.moving.len()))
     } else {
+        let spare = if ready > busy.max(1) {
+            format!(". A shard has one pod at a time, so {} of the pods have nothing to do", ready - busy)
+        } else {
+            String::new()
+        };
         verdict(
             &[READY],
             "Running",
             format!(
-                "{busy} of {} shards have work, on {ready} {}",
+                "{busy} of {} shards have work, on {ready} {}{spare}",
                 fleet.shards,
                 if ready == 1 { "pod" } else { "pods" }
             ),

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
+use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -22,9 +23,10 @@ use tracing::{debug, warn};
 use super::link::Link;
 use super::reconcile::{self, Provision};
 use super::recorder::WriteBudget;
-use super::resources::{MANAGED, WorkerDefaults};
+use super::resources::MANAGED;
 use super::silence::Silence;
 use super::stored::StoredPipeline;
+use super::{Settings, demand::demand, instruments::Instruments, upgrades::Upgrades};
 use crate::api::parse_spec;
 
 const CONCURRENT_RECONCILES: u16 = 16;
@@ -32,7 +34,9 @@ const CONCURRENT_RECONCILES: u16 = 16;
 /// What reconciles, stewards and recorders share, for one term as leader.
 pub(super) struct Context {
     pub(super) client: Client,
-    pub(super) workers: WorkerDefaults,
+    pub(super) settings: Settings,
+    pub(super) instruments: Instruments,
+    pub(super) upgrades: Mutex<Upgrades>,
     pub(super) instance: String,
     pub(super) pipelines: Store<StoredPipeline>,
     pub(super) deployments: Store<Deployment>,
@@ -46,11 +50,12 @@ pub(super) struct Context {
 }
 
 /// Never returns. Dropping it ends the term, and every task of it.
-pub(super) async fn run(client: Client, workers: WorkerDefaults, instance: &str) {
+pub(super) async fn run(client: Client, settings: Settings, instruments: Instruments, instance: &str) {
+    let scope = Scope { client: client.clone(), is_namespaced: settings.is_namespace_scoped };
     let managed = watcher::Config::default().labels(MANAGED);
-    let (pipelines, pipeline_changes) = cached::<StoredPipeline>(&client, watcher::Config::default());
-    let (deployments, deployment_changes) = cached::<Deployment>(&client, managed.clone());
-    let (pods, pod_changes) = cached::<Pod>(&client, managed.clone());
+    let (pipelines, pipeline_changes) = cached::<StoredPipeline>(&scope, watcher::Config::default());
+    let (deployments, deployment_changes) = cached::<Deployment>(&scope, managed.clone());
+    let (pods, pod_changes) = cached::<Pod>(&scope, managed.clone());
     let _pod_watch = AbortOnDropHandle::new(tokio::spawn(pod_changes.for_each(|change| async move {
         if let Err(error) = change {
             warn!("watching pods: {error}");
@@ -59,11 +64,15 @@ pub(super) async fn run(client: Client, workers: WorkerDefaults, instance: &str)
     // A steward that saw no pods would report an outage.
     let _ = pods.wait_until_ready().await;
 
+    *instruments.pipelines.lock() = Some(pipelines.clone());
+
     let term = CancellationToken::new();
     let _end_term = term.clone().drop_guard();
     let context = Arc::new(Context {
         client: client.clone(),
-        workers,
+        settings,
+        instruments,
+        upgrades: Mutex::default(),
         instance: instance.to_owned(),
         pipelines: pipelines.clone(),
         deployments,
@@ -75,16 +84,19 @@ pub(super) async fn run(client: Client, workers: WorkerDefaults, instance: &str)
         term,
     });
     let matters = |pipeline: &StoredPipeline| {
-        Some(BuildHasherDefault::<DefaultHasher>::default().hash_one((pipeline.generation(), pipeline.is_complete())))
+        Some(
+            BuildHasherDefault::<DefaultHasher>::default()
+                .hash_one((pipeline.generation(), demand(pipeline, jiff::Timestamp::now()))),
+        )
     };
     Controller::for_stream(pipeline_changes.predicate_filter(matters, Default::default()), pipelines.clone())
         .with_config(controller::Config::default().concurrency(CONCURRENT_RECONCILES))
         .owns_stream(deployment_changes)
-        .owns_stream(changes::<PartialObjectMeta<ConfigMap>>(&client, managed.clone()).touched_objects())
-        .owns_stream(changes::<PartialObjectMeta<PodDisruptionBudget>>(&client, managed).touched_objects())
+        .owns_stream(changes::<PartialObjectMeta<ConfigMap>>(&scope, managed.clone()).touched_objects())
+        .owns_stream(changes::<PartialObjectMeta<PodDisruptionBudget>>(&scope, managed).touched_objects())
         // Only their metadata, and nothing is kept.
         .watches_stream(
-            changes::<PartialObjectMeta<Secret>>(&client, watcher::Config::default()).touched_objects(),
+            changes::<PartialObjectMeta<Secret>>(&scope, watcher::Config::default()).touched_objects(),
             move |secret| concerned(&pipelines, &secret),
         )
         .run(reconcile::reconcile, reconcile::retry, context)
@@ -97,24 +109,51 @@ pub(super) async fn run(client: Client, workers: WorkerDefaults, instance: &str)
         .await;
 }
 
-trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + Sync + 'static {}
-impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + Sync + 'static> Watched for K {}
+struct Scope {
+    client: Client,
+    is_namespaced: bool,
+}
+
+trait Watched:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + DeserializeOwned
+    + std::fmt::Debug
+    + Send
+    + Sync
+    + 'static
+{
+}
+impl<
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + DeserializeOwned
+        + std::fmt::Debug
+        + Send
+        + Sync
+        + 'static,
+> Watched for K
+{
+}
 
 fn changes<K: Watched>(
-    client: &Client,
+    scope: &Scope,
     config: watcher::Config,
 ) -> impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send + use<K> {
-    watcher(Api::<K>::all(client.clone()), config)
-        .default_backoff()
-        .modify(|object| object.meta_mut().managed_fields = None)
+    let api: Api<K> = if scope.is_namespaced {
+        Api::default_namespaced(scope.client.clone())
+    } else {
+        Api::all(scope.client.clone())
+    };
+    watcher(api, config).default_backoff().modify(|object| object.meta_mut().managed_fields = None)
 }
 
 fn cached<K: Watched>(
-    client: &Client,
+    scope: &Scope,
     config: watcher::Config,
 ) -> (Store<K>, impl Stream<Item = watcher::Result<K>> + Send + use<K>) {
     let (reader, writer) = store();
-    (reader, changes(client, config).reflect(writer).touched_objects())
+    (reader, changes(scope, config).reflect(writer).touched_objects())
 }
 
 /// The Pipelines that own a Secret or refer to it.

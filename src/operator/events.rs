@@ -9,12 +9,13 @@ use kube::api::PostParams;
 use kube::{Api, Resource};
 use tracing::warn;
 
+use super::autoscale::LOOKING;
 use super::conditions::READY;
 use super::controller::Context;
 use super::resources::deployment_name;
 use super::status::clip;
 use super::stored::StoredPipeline;
-use crate::api::PipelineStatus;
+use crate::api::{DirectiveState, PipelineStatus};
 use crate::model::JournalEntry;
 
 /// The rest of a flood is only in the workers' logs.
@@ -31,11 +32,39 @@ pub(super) struct News {
 pub(super) fn of_status(before: &PipelineStatus, after: &PipelineStatus) -> Option<News> {
     let ready =
         |status: &'_ PipelineStatus| status.conditions.iter().find(|condition| condition.type_ == READY).cloned();
-    let now = ready(after).filter(|now| {
-        after.recovery.is_empty()
-            && ready(before).is_none_or(|was| (&was.status, &was.reason) != (&now.status, &now.reason))
-    })?;
-    Some(News { is_warning: now.status != "True" && now.reason != "Starting", reason: now.reason, note: now.message })
+    let is_looking = |status: &PipelineStatus| {
+        status.autoscale.as_ref().is_some_and(|chosen| chosen.replicas == 0 || chosen.reason == LOOKING)
+    };
+    let now = ready(after).filter(|now| now.status != "True" || !(is_looking(before) && is_looking(after))).filter(
+        |now| {
+            after.recovery.is_empty()
+                && ready(before).is_none_or(|was| (&was.status, &was.reason) != (&now.status, &now.reason))
+        },
+    )?;
+    Some(News {
+        is_warning: now.status != "True" && !matches!(now.reason.as_str(), "Starting" | "Rewinding"),
+        reason: now.reason,
+        note: now.message,
+    })
+}
+
+/// A rewind or a recovery that has come to its end.
+pub(super) fn of_directives(before: &PipelineStatus, after: &PipelineStatus) -> Vec<News> {
+    let directives = after
+        .rewind
+        .iter()
+        .map(|rewind| ("Rewind", rewind))
+        .chain(after.recover.iter().map(|recovery| ("Recovery", recovery)));
+    directives
+        .filter(|(_, now)| {
+            now.state != DirectiveState::Pending && before.rewind.iter().chain(&before.recover).all(|was| was != *now)
+        })
+        .map(|(kind, now)| News {
+            is_warning: now.state != DirectiveState::Applied,
+            reason: format!("{kind}{:?}", now.state),
+            note: format!("{} {}", now.id, now.message).trim_end().to_owned(),
+        })
+        .collect()
 }
 
 pub(super) fn of_entry(entry: &JournalEntry) -> Option<News> {

@@ -39,6 +39,8 @@ pub(super) struct Fleet {
     pub(super) shards: u16,
     pub(super) workers: BTreeMap<String, Worker>,
     pub(super) floors: BTreeMap<ShardId, Floor>,
+    /// The id of the spec's rewind.
+    pub(super) rewind: Option<String>,
     /// Shards in a planned move, and since when.
     pub(super) moving: BTreeMap<ShardId, Instant>,
     /// When a fenced shard was last granted afresh, and how long the next time must wait.
@@ -91,6 +93,10 @@ impl Fleet {
         }
         let (mut moving, mut regrants) = (std::mem::take(&mut self.moving), std::mem::take(&mut self.regrants));
         let (holders, targets) = (self.holders(), self.targets());
+        // A pod that read on after a rewind was resolved could pass the place where it lands, and so repeat records unasked.
+        let must_wait = self.is_rewinding() && holders.values().any(|(worker, _)| !self.knows_rewind(worker));
+        let history = self.floors.values().map(|floor| floor.epoch).max().unwrap_or(0);
+        let mut fresh = |shard: ShardId, floor: Floor| Grant { history, ..fresh(shard, floor) };
         let mut grants: BTreeMap<String, Vec<Grant>> =
             self.workers.keys().map(|pod| (pod.clone(), Vec::new())).collect();
         let mut give = |pod: &str, grant: Grant| grants.entry(pod.to_owned()).or_default().push(grant);
@@ -98,6 +104,7 @@ impl Fleet {
             let floor = self.floors.get(&shard).copied().unwrap_or_default();
             match (holders.get(&shard), targets.get(&shard)) {
                 (None, None) => {}
+                (None, Some(_)) if must_wait => {}
                 (None, Some(pod)) => give(pod, fresh(shard, floor)),
                 (Some((worker, held)), target)
                     if held.releasing || target.is_some_and(|pod| *pod != worker.pod.name) =>
@@ -120,12 +127,30 @@ impl Fleet {
         grants
     }
 
+    fn knows_rewind(&self, worker: &Worker) -> bool {
+        worker.report.as_ref().is_some_and(|report| report.rewind_id == self.rewind)
+    }
+
+    /// Whether a pod is ready to apply the spec's rewind.
+    fn is_rewinding(&self) -> bool {
+        self.rewind.is_some() && self.workers.values().any(|worker| worker.takes_shards() && self.knows_rewind(worker))
+    }
+
+    /// Whether only pods of this revision are left, and each shard has been opened by one of them.
+    pub(super) fn is_open_under(&self, revision: &str) -> bool {
+        let holders = self.holders();
+        self.workers.values().all(|worker| worker.pod.revision == revision)
+            && holders.len() == usize::from(self.shards)
+            && holders.values().all(|(_, held)| !matches!(held.state, ShardState::Opening | ShardState::Retrying))
+    }
+
     /// Shards with work are balanced among themselves, or some pods could end up with only idle ones.
     fn targets(&self) -> BTreeMap<ShardId, &str> {
+        let is_rewinding = self.is_rewinding();
         let pods: Vec<&str> = self
             .workers
             .values()
-            .filter(|worker| worker.takes_shards())
+            .filter(|worker| worker.takes_shards() && (!is_rewinding || self.knows_rewind(worker)))
             .map(|worker| worker.pod.name.as_str())
             .collect();
         let staying = self.holders().into_iter().filter(|(_, (_, held))| !held.releasing);

@@ -2,13 +2,17 @@
 //!
 //! `reconcile` keeps each Pipeline's Deployment and its companions. Beside it, each Pipeline has a `steward` that probes
 //! the pods and grants shards, and a `recorder` that writes the status. What they decide is in pure functions: `resources`,
-//! `assign`, `fleet`, `status` and `conditions`.
+//! `demand`, `assign`, `fleet`, `autoscale`, `status` and `conditions`.
 
 mod assign;
+mod autoscale;
 mod conditions;
 mod controller;
+mod demand;
+mod directives;
 mod events;
 mod fleet;
+mod instruments;
 mod link;
 mod pods;
 mod reconcile;
@@ -18,19 +22,25 @@ mod silence;
 mod status;
 mod steward;
 mod stored;
+mod upgrades;
 
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::StatusCode;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
 use axum::routing::get;
 use kube::Client;
 use kube_lease_manager::{LeaseManagerBuilder, LeaseManagerError};
-pub(crate) use resources::WorkerDefaults;
+pub(crate) use resources::{TOKEN_KEY, WorkerDefaults, selector, token_name};
+pub(crate) use stored::StoredPipeline;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
+
+use self::instruments::Instruments;
+use crate::telemetry::METRICS_CONTENT_TYPE;
 
 const LEASE: &str = "penstock-operator";
 const LEASE_SECONDS: u64 = 15;
@@ -39,15 +49,31 @@ const RENEW_BEFORE_SECONDS: u64 = 7;
 /// The field manager of everything that the operator writes.
 const MANAGER: &str = "penstock";
 
+/// What the chart tells the operator.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) workers: WorkerDefaults,
+    pub(crate) holds_images: bool,
+    pub(crate) concurrent_upgrades: usize,
+    pub(crate) is_namespace_scoped: bool,
+}
+
 /// Runs the controller whenever this process holds the lease, until `stop`.
 pub(crate) async fn run(
     client: Client,
-    workers: WorkerDefaults,
+    settings: Settings,
     pod: &str,
     listener: TcpListener,
     stop: CancellationToken,
 ) -> Result<(), LeaseManagerError> {
-    let router = Router::new().route("/healthz", get(StatusCode::OK));
+    let instruments = Instruments::new();
+    let metrics = async |State(instruments): State<Instruments>| {
+        ([(header::CONTENT_TYPE, METRICS_CONTENT_TYPE)], instruments.render())
+    };
+    let router = Router::new()
+        .route("/healthz", get(StatusCode::OK))
+        .route("/metrics", get(metrics))
+        .with_state(instruments.clone());
     let _server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future()));
     let lease = LeaseManagerBuilder::new(client.clone(), LEASE)
         .with_namespace(client.default_namespace())
@@ -59,9 +85,10 @@ pub(crate) async fn run(
         while leading.wait_for(|leading| *leading).await.is_ok() {
             info!("leading");
             tokio::select! {
-                () = controller::run(client.clone(), workers.clone(), pod) => {}
+                () = controller::run(client.clone(), settings.clone(), instruments.clone(), pod) => {}
                 _ = leading.wait_for(|leading| !*leading) => warn!("the lease was lost"),
             }
+            *instruments.pipelines.lock() = None;
         }
     };
     stop.run_until_cancelled(terms).await;

@@ -17,7 +17,11 @@ use serde_json::Value;
 use tracing::warn;
 
 use super::controller::Context;
-use super::resources::{self, PIPELINE_LABEL, REVISION_LABEL, SecretValues, TOKEN_KEY, UID_LABEL};
+use super::demand::{Demand, demand};
+use super::resources::{
+    self, DEFAULTS_ANNOTATION, IMAGE_ANNOTATION, INPUTS_ANNOTATION, PIPELINE_LABEL, REVISION_LABEL, SecretValues,
+    TOKEN_KEY, UID_LABEL, WorkerDefaults,
+};
 use super::stored::StoredPipeline;
 use super::{MANAGER, pods, steward};
 use crate::api::{PipelineSpec, SecretKeyRef};
@@ -32,14 +36,16 @@ const RESYNC: Duration = Duration::from_secs(600);
 pub(super) struct Provision {
     pub(super) pipeline: Arc<StoredPipeline>,
     pub(super) token: String,
+    pub(super) demand: Demand,
     /// After a problem, the earlier pods are left to work.
     pub(super) rollout: Result<Rollout, Problem>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Rollout {
     pub(super) revision: String,
-    pub(super) replicas: i32,
+    /// It is still on an earlier operator's pods, and waits for its turn.
+    pub(super) awaits_upgrade: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,7 +77,8 @@ pub(super) async fn reconcile(pipeline: Arc<StoredPipeline>, context: Arc<Contex
     if pipeline.metadata.deletion_timestamp.is_some() {
         return Ok(Action::await_change());
     }
-    let objects = Objects { pipeline: &pipeline, context: &context };
+    let demand = demand(&pipeline, jiff::Timestamp::now());
+    let objects = Objects { pipeline: &pipeline, context: &context, demand };
     let mut token = String::new();
     let provided = async {
         token = objects.token().await?;
@@ -82,16 +89,22 @@ pub(super) async fn reconcile(pipeline: Arc<StoredPipeline>, context: Arc<Contex
         Err(Error::Refused(problem)) => Err(problem),
         Err(outage) => return Err(outage),
     };
-    steward::brief(&context, Provision { pipeline: Arc::clone(&pipeline), token, rollout: rollout.clone() });
+    if rollout.is_err() && demand.is_stopped {
+        tokio::time::timeout(DEADLINE, objects.scale(0)).await??;
+    }
+    steward::brief(&context, Provision { pipeline: Arc::clone(&pipeline), token, demand, rollout: rollout.clone() });
     let is_settled = match &rollout {
-        Ok(rollout) => tokio::time::timeout(DEADLINE, objects.sweep(&rollout.revision)).await??,
+        Ok(rollout) => {
+            tokio::time::timeout(DEADLINE, objects.sweep(&rollout.revision)).await?? && !rollout.awaits_upgrade
+        }
         // Any other fix changes the Pipeline or a Secret, and so is seen at once.
         Err(problem) => problem.reason != ProblemReason::PodsNotStarting,
     };
-    Ok(Action::requeue(if is_settled { RESYNC } else { SOON }))
+    Ok(Action::requeue(if is_settled && !demand.is_inspected { RESYNC } else { SOON }))
 }
 
-pub(super) fn retry(pipeline: Arc<StoredPipeline>, error: &Error, _context: Arc<Context>) -> Action {
+pub(super) fn retry(pipeline: Arc<StoredPipeline>, error: &Error, context: Arc<Context>) -> Action {
+    context.instruments.reconcile_errors.inc();
     warn!(namespace = pipeline.home(), pipeline = pipeline.name_any(), "cannot reconcile: {error}");
     Action::requeue(SOON.mul_f64(0.2 + fastrand::f64()))
 }
@@ -102,6 +115,7 @@ impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Des
 struct Objects<'a> {
     pipeline: &'a StoredPipeline,
     context: &'a Context,
+    demand: Demand,
 }
 
 impl Objects<'_> {
@@ -133,12 +147,64 @@ impl Objects<'_> {
 
     async fn provide(&self, token: &str) -> Result<Rollout, Error> {
         let spec = self.pipeline.valid_spec().map_err(Problem::from)?;
-        let built = resources::build(self.pipeline, &spec, &self.secrets(&spec).await?, token, &self.context.workers)?;
+        let (settings, secrets, existing) =
+            (&self.context.settings, self.secrets(&spec).await?, self.deployment().await?);
+        let noted = |name: &str| {
+            existing.as_ref().and_then(|deployment| deployment.annotations().get(name)).map(String::as_str)
+        };
+        let image =
+            noted(IMAGE_ANNOTATION).filter(|_| settings.holds_images).unwrap_or(&settings.workers.image).to_owned();
+        let built = resources::build(
+            self.pipeline,
+            &spec,
+            self.demand,
+            &secrets,
+            token,
+            &WorkerDefaults { image, ..settings.workers.clone() },
+        )?;
+
+        // When only the operator has changed, the pods are restarted in turn with other pipelines', or not at all.
+        let is_same = |name: &str| noted(name) == built.deployment["metadata"]["annotations"][name].as_str();
+        let running = existing.as_ref().and_then(|deployment| {
+            deployment.spec.as_ref()?.template.metadata.as_ref()?.labels.as_ref()?.get(REVISION_LABEL)
+        });
+        if let Some(revision) = running.filter(|_| is_same(INPUTS_ANNOTATION) && !is_same(DEFAULTS_ANNOTATION))
+            && (settings.holds_images
+                || !self.context.upgrades.lock().admit(
+                    self.pipeline.identity(),
+                    settings.concurrent_upgrades,
+                    std::time::Instant::now(),
+                ))
+        {
+            self.scale(self.demand.replicas).await?;
+            return Ok(Rollout { revision: revision.clone(), awaits_upgrade: !settings.holds_images });
+        }
         self.apply::<ConfigMap>(&built.config_map).await?;
         self.apply::<Secret>(&built.secret).await?;
         self.apply::<Deployment>(&built.deployment).await?;
         self.apply::<PodDisruptionBudget>(&built.disruption_budget).await?;
-        Ok(Rollout { revision: built.revision, replicas: built.replicas })
+        Ok(Rollout { revision: built.revision, awaits_upgrade: false })
+    }
+
+    async fn deployment(&self) -> Result<Option<Deployment>, Error> {
+        let found = self.api::<Deployment>().get_opt(&resources::deployment_name(self.pipeline)).await?;
+        Ok(found
+            .filter(|deployment| deployment.labels().get(UID_LABEL).is_some_and(|uid| uid == self.pipeline.identity())))
+    }
+
+    /// Changes the number of pods, and nothing about them.
+    async fn scale(&self, replicas: i32) -> Result<(), Error> {
+        if let Some(deployment) = self.deployment().await? {
+            let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+            self.api::<Deployment>()
+                .patch_metadata(
+                    &deployment.name_any(),
+                    &params,
+                    &Patch::Merge(serde_json::json!({"spec": {"replicas": replicas}})),
+                )
+                .await?;
+        }
+        Ok(())
     }
 
     async fn secrets(&self, spec: &PipelineSpec) -> Result<SecretValues, Error> {
@@ -185,18 +251,16 @@ impl Objects<'_> {
 
     /// Deletes the revisions that no pod uses or could use again, and says whether only the current one is left.
     async fn sweep(&self, current: &str) -> Result<bool, Error> {
-        let is_rolled_out =
-            self.api::<Deployment>().get_opt(&resources::deployment_name(self.pipeline)).await?.is_some_and(
-                |deployment| {
-                    deployment.status.is_some_and(|status| {
-                        status.observed_generation == deployment.metadata.generation
-                            && status.replicas == status.updated_replicas
-                    })
-                },
-            );
+        let is_rolled_out = self.deployment().await?.is_some_and(|deployment| {
+            deployment.status.is_some_and(|status| {
+                status.observed_generation == deployment.metadata.generation
+                    && status.replicas == status.updated_replicas
+            })
+        });
         if !is_rolled_out {
             return Ok(false);
         }
+        self.context.upgrades.lock().finish(self.pipeline.identity());
         let in_use: BTreeSet<String> = pods::of(&self.context.pods, self.pipeline)
             .into_iter()
             .map(|pod| pod.revision)

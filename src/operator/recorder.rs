@@ -77,10 +77,12 @@ pub(super) async fn run(
                 warn!("cannot write the status: {cause}");
                 continue;
             }
+            context.instruments.status_writes.inc();
             (last_write, slot) = (Instant::now(), None);
         }
         let news = events::of_status(&written, &computed)
             .into_iter()
+            .chain(events::of_directives(&written, &computed))
             .chain(unrecorded.iter().filter_map(|entry| events::of_entry(entry)));
         events::publish(context, pipeline, news.collect()).await;
         written.clone_from(&computed);

@@ -6,6 +6,7 @@ use k8s_openapi::ByteString;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
+use super::demand::Demand;
 use super::stored::StoredPipeline;
 use crate::api::{PipelineSpec, PodOptions, Revision, SecretKeyRef, WorkerLayout};
 use crate::model::{Problem, ProblemReason, short_digest};
@@ -14,7 +15,11 @@ pub(super) const MANAGED: &str = "app.kubernetes.io/managed-by=penstock";
 pub(super) const PIPELINE_LABEL: &str = "penstock.dev/pipeline";
 pub(super) const UID_LABEL: &str = "penstock.dev/pipeline-uid";
 pub(super) const REVISION_LABEL: &str = "penstock.dev/revision";
-pub(super) const TOKEN_KEY: &str = "token";
+/// On a Deployment: digests of what its user asked for and of what the operator added, and the chart's image at the time.
+pub(super) const INPUTS_ANNOTATION: &str = "penstock.dev/inputs";
+pub(super) const DEFAULTS_ANNOTATION: &str = "penstock.dev/defaults";
+pub(super) const IMAGE_ANNOTATION: &str = "penstock.dev/image";
+pub(crate) const TOKEN_KEY: &str = "token";
 
 /// A label's value has 63 characters at most, and a pod's name adds to this.
 const LONGEST_STEM: usize = 36;
@@ -34,7 +39,6 @@ pub(super) type SecretValues = BTreeMap<SecretKeyRef, ByteString>;
 /// What to apply. The revision's Secret holds secrets, so this is not `Debug`.
 pub(super) struct Resources {
     pub(super) revision: String,
-    pub(super) replicas: i32,
     pub(super) config_map: Value,
     pub(super) secret: Value,
     pub(super) deployment: Value,
@@ -55,12 +59,12 @@ pub(super) fn deployment_name(pipeline: &StoredPipeline) -> String {
     format!("{}-penstock", stem(pipeline))
 }
 
-pub(super) fn selector(pipeline: &StoredPipeline) -> String {
+pub(crate) fn selector(pipeline: &StoredPipeline) -> String {
     format!("{PIPELINE_LABEL}={}", stem(pipeline))
 }
 
 /// The UID in its name keeps a new Pipeline from using the token of a namesake that is being deleted.
-pub(super) fn token_name(pipeline: &StoredPipeline) -> String {
+pub(crate) fn token_name(pipeline: &StoredPipeline) -> String {
     format!("{}-token-{}", deployment_name(pipeline), short_digest(pipeline.identity()))
 }
 
@@ -92,6 +96,7 @@ fn metadata(pipeline: &StoredPipeline, name: &str, revision: Option<&str>) -> Va
 pub(super) fn build(
     pipeline: &StoredPipeline,
     spec: &PipelineSpec,
+    demand: Demand,
     secrets: &SecretValues,
     token: &str,
     defaults: &WorkerDefaults,
@@ -103,7 +108,12 @@ pub(super) fn build(
             "spec.pod.image: not allowed, since the chart's workers.allowImageOverride is false",
         ));
     }
-    let config = json!(Revision::new(spec, pipeline.id(), pipeline.identity().to_owned())).to_string();
+    let config = json!(Revision::new(
+        &PipelineSpec { suspend: demand.is_stopped, ..spec.clone() },
+        pipeline.id(),
+        pipeline.identity().to_owned()
+    ))
+    .to_string();
     let mut data = BTreeMap::from([(TOKEN_KEY.to_owned(), ByteString(token.into()))]);
     let mut files = vec![json!({"key": TOKEN_KEY, "path": WorkerLayout::TOKEN_FILE})];
     for (index, (SecretKeyRef { name, key }, value)) in secrets.iter().enumerate() {
@@ -111,12 +121,24 @@ pub(super) fn build(
         files.push(json!({"key": index.to_string(), "path": format!("{name}/{key}")}));
     }
     // The token is in the digest too, so the label tells nothing to someone who guesses at a password.
-    let revision = short_digest(json!([config, data, options, defaults.image]).to_string());
+    let revision = short_digest(
+        json!([config, data, options, defaults.image, defaults.pull_policy, defaults.pull_secrets]).to_string(),
+    );
+    // From the spec as it is stored, so that a later release gets the same digest for the same Pipeline.
+    let mut asked = pipeline.spec.clone();
+    for field in ["replicas", "autoscale", "suspend"] {
+        asked[field] = Value::Null;
+    }
+    asked.sort_all_objects();
+    let annotations = json!({
+        INPUTS_ANNOTATION: short_digest(json!([asked, data, demand.is_stopped]).to_string()),
+        DEFAULTS_ANNOTATION: short_digest(json!([env!("CARGO_PKG_VERSION"), defaults.image, defaults.pull_policy, defaults.pull_secrets]).to_string()),
+        IMAGE_ANNOTATION: defaults.image,
+    });
     let name = deployment_name(pipeline);
     let revision_name = format!("{name}-{revision}");
     let revision_metadata = metadata(pipeline, &revision_name, Some(&revision));
 
-    let replicas = if pipeline.is_complete() { 0 } else { spec.replicas.unwrap_or(1) };
     let selector = json!({"matchLabels": {PIPELINE_LABEL: stem(pipeline)}});
     let mut pod_labels = options.labels.clone().unwrap_or_default();
     pod_labels.extend(labels(pipeline, Some(&revision)));
@@ -124,13 +146,14 @@ pub(super) fn build(
         "metadata": {"labels": pod_labels, "annotations": options.annotations},
         "spec": pod_spec(&options, defaults, &revision_name, &files),
     });
-    let deployment = json!({
+    let mut deployment = json!({
         "apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata(pipeline, &name, None),
         "spec": {
-            "replicas": replicas, "selector": selector, "template": template, "revisionHistoryLimit": 1,
+            "replicas": demand.replicas, "selector": selector, "template": template, "revisionHistoryLimit": 1,
             "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
         },
     });
+    deployment["metadata"]["annotations"] = annotations;
     Ok(Resources {
         config_map: json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": revision_metadata, "immutable": true, "data": {WorkerLayout::REVISION_FILE: config}}),
         secret: json!({"apiVersion": "v1", "kind": "Secret", "metadata": revision_metadata, "immutable": true, "data": data}),
@@ -140,7 +163,6 @@ pub(super) fn build(
             "spec": {"maxUnavailable": 1, "selector": selector, "unhealthyPodEvictionPolicy": "AlwaysAllow"},
         }),
         revision,
-        replicas,
     })
 }
 
@@ -148,6 +170,15 @@ fn pod_spec(options: &PodOptions, defaults: &WorkerDefaults, revision_name: &str
     let own_pull_secrets = options.image_pull_secrets.iter().flatten().map(|secret| &secret.name);
     let pull_secrets: std::collections::BTreeSet<&String> =
         defaults.pull_secrets.iter().chain(own_pull_secrets).collect();
+    let own_name =
+        json!({"name": "POD_NAME", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}});
+    // The kubelet would expand `$(NAME)`.
+    let env: Vec<Value> = options
+        .env
+        .iter()
+        .map(|variable| json!({"name": variable.name, "value": variable.value.replace('$', "$$")}))
+        .chain([own_name])
+        .collect();
     let probe = |path: &str, period: u32, failures: u32| json!({"httpGet": {"path": path, "port": "http"}, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures});
     json!({
         "automountServiceAccountToken": false,
@@ -170,7 +201,7 @@ fn pod_spec(options: &PodOptions, defaults: &WorkerDefaults, revision_name: &str
             "image": options.image.as_ref().unwrap_or(&defaults.image),
             "imagePullPolicy": defaults.pull_policy,
             "args": ["worker"],
-            "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}}],
+            "env": env,
             "ports": [{"name": "http", "containerPort": WorkerLayout::PORT, "protocol": "TCP"}],
             "resources": options.resources.as_ref().map_or_else(|| json!({"requests": {"cpu": "100m", "memory": "256Mi"}}), |given| json!(given)),
             "readinessProbe": probe("/readyz", 2, 3),
@@ -223,7 +254,7 @@ mod tests {
             pull_secrets: vec![],
             allow_image_override: false,
         };
-        build(pipeline, &spec, &secrets, "token", &defaults)
+        build(pipeline, &spec, Demand::default(), &secrets, "token", &defaults)
     }
 
     #[test]

@@ -5,15 +5,19 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::conditions;
+use super::conditions::{self, Phase};
+use super::demand::Demand;
+use super::directives;
 use super::fleet::Fleet;
 use super::reconcile::Rollout;
 use crate::api::{
-    CheckpointStatus, LagStatus, PipelineStatus, ProgressStatus, RecoveryStatus, ShardStatus, SkippedStatus, Span,
+    AutoscaleStatus, CheckpointStatus, DirectiveState, LagStatus, PipelineStatus, ProgressStatus, RecoveryStatus,
+    ShardStatus, SkippedStatus, Span,
 };
-use crate::model::{Floor, Incident, JournalEntry, Lag, Problem, Progress, ShardId, ShardState, Skipped, TimedResult};
+use crate::model::{
+    Action, Floor, Incident, JournalEntry, Lag, Problem, Progress, ShardId, ShardState, Skipped, TimedResult,
+};
 
-const LISTED_INCIDENTS: usize = 32;
 const LONGEST_MESSAGE: usize = 1000;
 
 /// All that is known of a Pipeline at one moment.
@@ -25,6 +29,14 @@ pub(super) struct Observation {
     pub(super) rollout: Result<Rollout, Problem>,
     pub(super) creation_problem: Option<Problem>,
     pub(super) fleet: Fleet,
+    pub(super) demand: Demand,
+    /// "orders -n shop", for commands.
+    pub(super) address: String,
+    pub(super) rewind: Option<String>,
+    pub(super) recover: Vec<String>,
+    /// Every shard has been open under the present spec for a while.
+    pub(super) is_settled: bool,
+    pub(super) autoscale: Option<AutoscaleStatus>,
 }
 
 /// `unrecorded` is what the workers' journals hold that no status has shown yet.
@@ -51,7 +63,17 @@ pub(super) fn status(
     let completion_time = previous.completion_time.clone().filter(|_| previous.observed_generation == seen.generation);
     let completion_time = completion_time
         .or_else(|| (fleet.shards > 0 && ShardId::all(fleet.shards).all(is_finished)).then_some(Time(now)));
-    let incidents = incidents(fleet, unrecorded);
+    let mut incidents = incidents(previous, seen, unrecorded);
+    let (rewind, recover) = (directives::rewind(previous, seen), directives::recover(previous, seen, &incidents));
+    let is_rewinding = rewind.as_ref().is_some_and(|rewind| rewind.state == DirectiveState::Pending);
+    let conditions = conditions::conditions(
+        &previous.conditions,
+        seen,
+        &incidents,
+        Phase { is_complete: completion_time.is_some(), is_rewinding },
+        now,
+    );
+    incidents.truncate(RecoveryStatus::LISTED);
     let staying = || fleet.workers.values().filter(|worker| !worker.pod.is_terminating);
     PipelineStatus {
         observed_generation: seen.generation,
@@ -61,7 +83,10 @@ pub(super) fn status(
             staying().filter(|worker| worker.report.as_ref().is_some_and(|report| report.ready)),
         )),
         selector: Some(seen.selector.clone()),
-        conditions: conditions::conditions(&previous.conditions, seen, &incidents, completion_time.is_some(), now),
+        conditions,
+        rewind,
+        recover,
+        autoscale: seen.autoscale.clone(),
         last_checkpoint: latest(previous.last_checkpoint.as_ref(), attempts()),
         last_failed_checkpoint: latest(previous.last_failed_checkpoint.as_ref(), failures),
         lag: if holders.is_empty() {
@@ -72,7 +97,7 @@ pub(super) fn status(
         progress: progress(fleet).or(previous.progress),
         skipped: Some(skipped(previous.skipped.unwrap_or_default(), fleet)),
         shards: shards(fleet),
-        recovery: incidents.iter().take(LISTED_INCIDENTS).map(|incident| recovery(incident)).collect(),
+        recovery: incidents,
         completion_time,
     }
 }
@@ -97,14 +122,29 @@ pub(super) fn is_state_change(before: &PipelineStatus, after: &PipelineStatus) -
 }
 
 /// The incidents that hold now, and those that cleared by themselves before any status showed them. Gravest first.
-fn incidents<'a>(fleet: &'a Fleet, unrecorded: &[&'a JournalEntry]) -> Vec<&'a Incident> {
+fn incidents(previous: &PipelineStatus, seen: &Observation, unrecorded: &[&JournalEntry]) -> Vec<RecoveryStatus> {
+    let holders = seen.fleet.holders();
     let passed = unrecorded.iter().filter_map(|entry| match entry {
         JournalEntry::Incident(incident) if !incident.reason.needs_a_person() => Some(incident),
         _ => None,
     });
+    // An incident does not end because no pod has looked at its shard yet.
+    let is_unexamined = |incident: &&RecoveryStatus| {
+        incident.reason.needs_a_person()
+            && holders
+                .get(&ShardId(incident.shard))
+                .is_none_or(|(_, held)| matches!(held.state, ShardState::Opening | ShardState::Retrying))
+    };
     let mut ids = BTreeSet::new();
-    let current = fleet.holders().into_values().flat_map(|(_, held)| &held.incidents);
-    let mut incidents: Vec<&Incident> = current.chain(passed).filter(|incident| ids.insert(&incident.id)).collect();
+    let current = holders
+        .values()
+        .flat_map(|(_, held)| &held.incidents)
+        .chain(passed)
+        .map(|incident| recovery(incident, &seen.address));
+    let mut incidents: Vec<RecoveryStatus> = current
+        .chain(previous.recovery.iter().filter(is_unexamined).cloned())
+        .filter(|incident| ids.insert(incident.id.clone()))
+        .collect();
     incidents.sort_by_key(|incident| (incident.reason, incident.shard));
     incidents
 }
@@ -127,16 +167,26 @@ fn skipped(previous: SkippedStatus, fleet: &Fleet) -> SkippedStatus {
     SkippedStatus {
         bad_records: sum.bad_records.max(previous.bad_records),
         lost_records: sum.lost_records.max(previous.lost_records),
+        lost_files: sum.lost_files.max(previous.lost_files),
         tombstones: sum.tombstones.max(previous.tombstones),
     }
 }
 
-fn recovery(incident: &Incident) -> RecoveryStatus {
+fn recovery(Incident { id, shard, reason, message, actions, .. }: &Incident, address: &str) -> RecoveryStatus {
+    let flag = |action: &Action| match action {
+        Action::Skip => "--skip",
+        Action::Reset => "--reset POSITION",
+        Action::Reclaim => "--reclaim",
+    };
+    let command =
+        actions.first().map(|action| format!("kubectl penstock recover {address} --id {id} {}", flag(action)));
     RecoveryStatus {
-        id: incident.id.clone(),
-        shard: incident.shard.0,
-        reason: incident.reason,
-        message: clip(&incident.message),
+        id: id.clone(),
+        shard: shard.0,
+        reason: *reason,
+        message: clip(message),
+        actions: actions.clone(),
+        command,
     }
 }
 

@@ -10,6 +10,7 @@ use kube::runtime::reflector::ObjectRef;
 use tokio::sync::watch;
 use tracing::{Instrument, debug, info, info_span, warn};
 
+use super::autoscale::Scaler;
 use super::controller::Context;
 use super::fleet::{Fleet, Worker};
 use super::link::Peer;
@@ -17,11 +18,15 @@ use super::reconcile::Provision;
 use super::recorder::{self, Recorded};
 use super::status::Observation;
 use super::{pods, resources};
+use crate::api::{AutoscaleSpec, AutoscaleStatus};
 use crate::model::{Floor, Grant, GrantId, GrantUpdate, Report, ShardId, ShardState};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// While shards change hands, a slower pace would only keep them waiting.
 const HANDOVER_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A recovery that has not been applied this long after every shard opened is taken to match nothing.
+const SETTLING: Duration = Duration::from_secs(10);
 
 /// Hands a reconcile's result to the Pipeline's steward, starting one if there is none.
 pub(super) fn brief(context: &Arc<Context>, provision: Provision) {
@@ -54,7 +59,7 @@ async fn serve(context: &Context, briefs: watch::Receiver<Provision>) {
         .map(|shard| (ShardId(shard.id), Floor { epoch: shard.epoch, checkpoint_id: shard.checkpoint_id }));
     let fleet = Fleet { shards: pipeline.shards(), floors: floors.collect(), ..Fleet::default() };
     tokio::select! {
-        () = Steward { context, fleet, briefs, observations, recorded }.run() => {}
+        () = Steward { context, fleet, briefs, observations, recorded, scaler: None, open_since: None, owners: BTreeMap::new() }.run() => {}
         () = recorder::run(context, &pipeline, observed, records) => {}
     }
 }
@@ -65,6 +70,11 @@ struct Steward<'a> {
     briefs: watch::Receiver<Provision>,
     observations: watch::Sender<Option<Observation>>,
     recorded: watch::Receiver<Recorded>,
+    scaler: Option<Scaler>,
+    /// Since when every shard has been open under the present revision.
+    open_since: Option<Instant>,
+    /// The pod that last ran each shard.
+    owners: BTreeMap<ShardId, String>,
 }
 
 impl Steward<'_> {
@@ -81,14 +91,31 @@ impl Steward<'_> {
             {
                 return;
             }
+            self.fleet.rewind = pipeline.spec["rewind"]["id"].as_str().map(str::to_owned);
             self.probe(&provision).await;
+            self.count_moves();
             self.grant(&provision).await;
             if self.fleet.is_known() {
                 let deployment = self
                     .context
                     .deployments
                     .get(&ObjectRef::new(&resources::deployment_name(pipeline)).within(pipeline.home()));
+                let is_open =
+                    provision.rollout.as_ref().is_ok_and(|rollout| self.fleet.is_open_under(&rollout.revision));
+                self.open_since = self.open_since.or(Some(began)).filter(|_| is_open);
+                let autoscale = self.autoscale(&provision);
                 self.observations.send_replace(Some(Observation {
+                    autoscale,
+                    is_settled: self.open_since.is_some_and(|since| since.elapsed() >= SETTLING),
+                    demand: provision.demand,
+                    address: format!("{} -n {}", pipeline.name_any(), pipeline.home()),
+                    rewind: self.fleet.rewind.clone(),
+                    recover: pipeline.spec["recover"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .filter_map(|entry| entry["id"].as_str().map(str::to_owned))
+                        .collect(),
                     generation: pipeline.generation(),
                     id: pipeline.id(),
                     selector: resources::selector(pipeline),
@@ -104,6 +131,35 @@ impl Steward<'_> {
                 .any(|shard| shard.state == ShardState::Opening);
             let interval = if is_opening || !self.fleet.moving.is_empty() { HANDOVER_INTERVAL } else { PROBE_INTERVAL };
             let _ = tokio::time::timeout_at((began + interval).into(), self.briefs.changed()).await;
+        }
+    }
+
+    fn autoscale(&mut self, provision: &Provision) -> Option<AutoscaleStatus> {
+        let (pipeline, now) = (&provision.pipeline, Instant::now());
+        let Ok(spec) = serde_json::from_value::<AutoscaleSpec>(pipeline.spec["autoscale"].clone()) else {
+            return self.scaler.take().and(None);
+        };
+        let scaler = self
+            .scaler
+            .get_or_insert_with(|| Scaler::new(pipeline.status.autoscale.clone(), provision.demand.replicas, now));
+        let load = scaler.measure(&self.fleet);
+        if !provision.demand.is_stopped && provision.rollout.is_ok() && !pipeline.is_complete() {
+            scaler.decide(&spec, load, now);
+        }
+        Some(scaler.choice.clone())
+    }
+
+    fn count_moves(&mut self) {
+        for (shard, (worker, _)) in
+            self.fleet.holders().into_iter().filter(|(_, (_, held))| held.state == ShardState::Running)
+        {
+            if self.owners.insert(shard, worker.pod.name.clone()).is_some_and(|last| last != worker.pod.name) {
+                let is_planned = self.fleet.moving.contains_key(&shard);
+                self.context.instruments.count_moves(is_planned.into(), (!is_planned).into());
+            }
+        }
+        if self.fleet.workers.is_empty() {
+            self.owners.clear();
         }
     }
 

@@ -10,12 +10,12 @@ use crate::api::{Invalid, Pipeline, PipelineSpec, PipelineStatus, parse_spec, va
 /// Its spec is left unparsed, since one object that did not fit the types would otherwise break the watch for all.
 #[derive(Clone, Debug, Resource, Deserialize)]
 #[resource(inherit = Pipeline)]
-pub(super) struct StoredPipeline {
-    pub(super) metadata: ObjectMeta,
+pub(crate) struct StoredPipeline {
+    pub(crate) metadata: ObjectMeta,
     #[serde(default)]
-    pub(super) spec: Value,
+    pub(crate) spec: Value,
     #[serde(default, deserialize_with = "or_default")]
-    pub(super) status: PipelineStatus,
+    pub(crate) status: PipelineStatus,
 }
 
 fn or_default<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PipelineStatus, D::Error> {
@@ -23,33 +23,33 @@ fn or_default<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PipelineStat
 }
 
 impl StoredPipeline {
-    pub(super) fn id(&self) -> String {
+    pub(crate) fn id(&self) -> String {
         self.spec["id"].as_str().map_or_else(|| format!("{}.{}", self.home(), self.name_any()), str::to_owned)
     }
 
-    pub(super) fn home(&self) -> &str {
+    pub(crate) fn home(&self) -> &str {
         self.metadata.namespace.as_deref().unwrap_or_default()
     }
 
-    pub(super) fn identity(&self) -> &str {
+    pub(crate) fn identity(&self) -> &str {
         self.metadata.uid.as_deref().unwrap_or_default()
     }
 
-    pub(super) fn generation(&self) -> i64 {
+    pub(crate) fn generation(&self) -> i64 {
         self.metadata.generation.unwrap_or_default()
     }
 
     /// Known even when the rest of the spec is invalid, since old pods go on working then.
-    pub(super) fn shards(&self) -> u16 {
+    pub(crate) fn shards(&self) -> u16 {
         u16::deserialize(&self.spec["shards"]).unwrap_or_default()
     }
 
-    pub(super) fn valid_spec(&self) -> Result<PipelineSpec, Invalid> {
+    pub(crate) fn valid_spec(&self) -> Result<PipelineSpec, Invalid> {
         parse_spec(&self.spec).and_then(|spec| validate(&spec, &self.id()).map(|()| spec))
     }
 
     /// Whether this generation of a bounded pipeline has committed all of its source.
-    pub(super) fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         self.status.completion_time.is_some() && self.status.observed_generation == self.generation()
     }
 }

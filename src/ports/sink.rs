@@ -21,6 +21,11 @@ pub trait Sink: Send + Sync + 'static {
     /// Called once, first, for the sink to register metrics of its own.
     fn register_metrics(&self, _metrics: &Metrics) {}
 
+    /// The memory that it has charged to its budget.
+    fn buffered_bytes(&self) -> usize {
+        0
+    }
+
     /// Logs in, without fencing. It is called again now and then, as a health check.
     async fn connect(&self) -> Result<Destination, Problem>;
 

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{Destination, Framing, SourceLane};
 use crate::model::{
-    Identity, Incident, Lag, Notice, Partition, Positions, Problem, ProblemReason, Progress, Remedies, ShardId,
-    TopicShape, Watermarks,
+    Identity, Incident, Lag, Landing, Notice, Partition, Positions, Problem, ProblemReason, Progress, Remedies,
+    ShardId, TopicShape, Watermarks,
 };
 use crate::telemetry::SourceMetrics;
 
@@ -66,6 +66,11 @@ pub trait Source: Send + 'static {
     /// Takes the bounds as they were read back from the sink. Called before the first `seek`, and when they may have grown.
     fn adopt_bounds(&mut self, _bounds: &Value) -> Result<(), Problem> {
         Ok(())
+    }
+
+    /// Where a rewind to `position` would take each shard, now. It changes nothing. By default a source cannot be rewound.
+    fn locate(&mut self, _position: Value) -> BoxFuture<'static, Result<Landing, Problem>> {
+        future::err(misuse("cannot be rewound")).boxed()
     }
 
     /// Starts a shard at its restored positions, which are empty on its first run.
@@ -153,6 +158,8 @@ pub struct SourceStatus {
     pub complete: bool,
     /// Whether `resolve_bounds` would now add something.
     pub bounds_due: bool,
+    /// The memory that it has charged to its budget.
+    pub buffered_bytes: usize,
     /// The topics that its lanes read. A sink makes a target with one partition for a topic that is not here.
     pub topics: Arc<BTreeMap<String, TopicShape>>,
     /// The shards that have been started.

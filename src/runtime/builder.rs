@@ -7,7 +7,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio_util::sync::CancellationToken;
 
 use super::{Monitor, supervisor};
-use crate::model::{Incident, Problem, ProblemReason};
+use crate::model::{Directives, Incident, Problem, ProblemReason};
 use crate::ports::{AllShards, Coordinator, Decoder, Sink, SinkSettings, Source};
 
 /// Puts a pipeline together, and runs it.
@@ -39,6 +39,7 @@ pub(super) struct Settings {
     pub(super) shards: u16,
     pub(super) interval: Duration,
     pub(super) limits: Limits,
+    pub(super) directives: Directives,
 }
 
 /// Bounds on memory.
@@ -84,7 +85,14 @@ impl<S: Source> PipelineBuilder<S> {
         let SinkSettings { id, shards, interval, buffer_bytes, record_bytes } =
             sink.settings().cloned().unwrap_or_else(|| SinkSettings::new("pipeline", 1));
         let limits = Limits { source_buffer_bytes: buffer_bytes, record_bytes };
-        let settings = Settings { id, uid: uuid::Uuid::new_v4().to_string(), shards, interval, limits };
+        let settings = Settings {
+            id,
+            uid: uuid::Uuid::new_v4().to_string(),
+            shards,
+            interval,
+            limits,
+            directives: Directives::default(),
+        };
         Ok(Self {
             source,
             sink,
@@ -128,6 +136,13 @@ impl<S: Source> PipelineBuilder<S> {
     #[must_use]
     pub fn with_limits(mut self, limits: Limits) -> Self {
         self.settings.limits = limits;
+        self
+    }
+
+    /// The rewind and the recoveries to apply, each once, and what to skip unasked.
+    #[must_use]
+    pub fn with_directives(mut self, directives: Directives) -> Self {
+        self.settings.directives = directives;
         self
     }
 

@@ -4,11 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::monitor::ReadCounters;
-use crate::model::{Incident, IncidentReason, Partition, Problem, ProblemReason, Record, Remedies, Skip, Watermarks};
+use super::instruments::ReadCounters;
+use crate::model::{
+    Incident, IncidentReason, Partition, Problem, ProblemReason, Record, Remedies, Skip, Skipped, Watermarks,
+};
 use crate::ports::{Batch, Decoder, Framing, RecordError, Refusal, SinkWriter, SourceLane, WriteError};
 
 const BATCH_RECORDS: usize = 1024;
+
+/// Why the sink refused each of some records.
+pub(super) type Refused = BTreeMap<Partition, BTreeMap<i64, RecordError>>;
 
 /// What happens to a batch between lane and writer. All of a process's shards share it.
 pub(super) struct Stages {
@@ -16,6 +21,8 @@ pub(super) struct Stages {
     pub(super) framing: Framing,
     pub(super) decoder: Option<Arc<dyn Decoder>>,
     pub(super) counters: ReadCounters,
+    /// No record is to move. A lane goes only as far as its first one that is not to be skipped.
+    pub(super) holds: bool,
 }
 
 pub(super) struct Flow<Lane: SourceLane> {
@@ -26,7 +33,7 @@ pub(super) struct Flow<Lane: SourceLane> {
     /// How far each lane has got since the last cut.
     pub(super) moved: Watermarks,
     /// Records that the sink refused in an earlier session. Their lanes stop short of them.
-    refused: BTreeMap<Partition, RecordError>,
+    refused: Refused,
     /// What was skipped since the last cut.
     pub(super) skips: Vec<Skip>,
     pub(super) remedies: Remedies,
@@ -37,12 +44,7 @@ pub(super) struct Flow<Lane: SourceLane> {
 }
 
 impl<Lane: SourceLane> Flow<Lane> {
-    pub(super) fn new(
-        stages: Arc<Stages>,
-        writer: Box<dyn SinkWriter>,
-        refused: BTreeMap<Partition, RecordError>,
-        remedies: Remedies,
-    ) -> Self {
+    pub(super) fn new(stages: Arc<Stages>, writer: Box<dyn SinkWriter>, refused: Refused, remedies: Remedies) -> Self {
         Self {
             stages,
             lanes: Vec::new(),
@@ -106,20 +108,40 @@ impl<Lane: SourceLane> Flow<Lane> {
         let lane = &mut self.lanes[self.next_lane];
         let partition = lane.partition().clone();
         if !lane.finished() {
+            let shard = lane.shard();
             let Some(batch) = lane.poll(BATCH_RECORDS, timeout)? else { return Ok(Some(false)) };
-            let halt =
-                deliver(&self.stages, self.writer.as_mut(), &partition, batch.records(), self.refused.get(&partition))?;
-            self.moved.insert(partition.clone(), halt.as_ref().map_or(batch.watermark(), |record| record.offset));
             self.skips.extend(batch.skip().cloned());
+            let incident = |offset: i64, message: String| {
+                self.remedies.incident(shard, IncidentReason::BadRecord, format!("{partition}/{offset}"), message)
+            };
+            let mut from = i64::MIN;
+            let halt = loop {
+                let mut records = batch.records();
+                records.drain(..records.partition_point(|record| record.offset < from));
+                let halt = match self.stages.holds {
+                    true => records.first().map(|first| RecordError {
+                        offset: first.offset,
+                        cause: "it was answered while the pipeline was stopped".to_owned(),
+                    }),
+                    false => {
+                        deliver(&self.stages, self.writer.as_mut(), &partition, records, self.refused.get(&partition))?
+                    }
+                };
+                let Some(record) = halt else { break None };
+                match self.remedies.skip(
+                    incident(record.offset, format!("{partition} {record}")),
+                    Skipped { bad_records: 1, ..Skipped::default() },
+                ) {
+                    Ok(skip) => self.skips.push(skip),
+                    Err(_) => break Some(record),
+                }
+                from = record.offset.saturating_add(1);
+            };
+            self.moved.insert(partition.clone(), halt.as_ref().map_or(batch.watermark(), |record| record.offset));
             drop(batch);
             let Some(RecordError { offset, cause }) = halt else { return Ok(Some(true)) };
             let place = lane.locate(offset).unwrap_or_else(|| format!("{partition} stopped at offset {offset}"));
-            self.halted.push(self.remedies.incident(
-                lane.shard(),
-                IncidentReason::BadRecord,
-                format!("{partition}/{offset}"),
-                format!("{place}: {cause}"),
-            ));
+            self.halted.extend((!self.stages.holds).then(|| incident(offset, format!("{place}: {cause}"))));
         }
         self.remove(&partition);
         self.lane_ended = true;
@@ -139,7 +161,7 @@ fn deliver(
     writer: &mut dyn SinkWriter,
     lane: &Partition,
     mut records: Vec<Record<'_>>,
-    refused: Option<&RecordError>,
+    refused: Option<&BTreeMap<i64, RecordError>>,
 ) -> Result<Option<RecordError>, WriteError> {
     let mut bytes = 0;
     let mut halt = records.iter().find_map(|record| {
@@ -149,7 +171,7 @@ fn deliver(
             let cause = format!("it has {size} bytes, over limits.recordBytes ({})", stages.record_bytes);
             return Some(RecordError { offset: record.offset, cause });
         }
-        refused.filter(|refused| refused.offset == record.offset).cloned()
+        refused?.get(&record.offset).cloned()
     });
     keep_before(&mut records, halt.as_ref());
     stages.counters.records.inc_by(records.len() as u64);

@@ -12,11 +12,13 @@ use std::time::Duration;
 
 use crate::model::{
     Checkpoint, CheckpointResult, FailureDisposition, Floor, Grant, Incident, IncidentReason, Owner, Positions,
-    Problem, ShardId, ShardState, Skipped,
+    Problem, ShardId, ShardState, Skip, Skipped,
 };
 use crate::ports::CommitOutcome;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+/// More than a spec can list.
+const APPLIED_KEPT: usize = 512;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 
 /// What the driver is to do next.
@@ -46,7 +48,9 @@ pub(crate) enum Input {
     /// The shard will never have anything to read.
     NoWork,
     Looked(Option<Checkpoint>),
-    Restored(Option<Checkpoint>),
+    Restored(Option<Checkpoint>, Amendment),
+    /// The origin or a recovery calls for a new opening. Nothing has failed.
+    Reopen,
     /// `ending` says why no records will follow, if none will.
     Cut {
         moved: Option<Movement>,
@@ -66,9 +70,34 @@ pub(crate) enum Input {
 pub(crate) struct Movement {
     /// Those that changed.
     pub(crate) positions: Positions,
-    pub(crate) skipped: Skipped,
-    /// The ids of the recoveries that took effect.
+    /// What the sink left out.
+    pub(crate) left_out: Skipped,
+    pub(crate) skips: Vec<Skip>,
+}
+
+/// What a claim adds to the restored checkpoint.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Amendment {
+    pub(crate) movement: Movement,
+    pub(crate) rewinds: Vec<String>,
     pub(crate) applied: Vec<String>,
+    /// The floor is given up, and the claim is made under this epoch or a higher one.
+    pub(crate) reset_epoch: Option<u64>,
+}
+
+impl Movement {
+    pub(crate) fn skipped(&self) -> Skipped {
+        let mut skipped = self.left_out;
+        self.skips.iter().for_each(|skip| skipped += skip.counts);
+        skipped
+    }
+
+    fn add_to(self, checkpoint: &mut Checkpoint) {
+        checkpoint.skipped += self.skipped();
+        checkpoint.positions.extend(self.positions);
+        checkpoint.applied.extend(self.skips.into_iter().map(|skip| skip.incident.id));
+        checkpoint.applied.drain(..checkpoint.applied.len().saturating_sub(APPLIED_KEPT));
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,13 +193,17 @@ impl Machine {
             }
             (Step::Backoff(_), Input::BackoffElapsed) if self.epoch_at_fence.is_some() => self.go(Step::Look),
             (Step::Backoff(_), Input::BackoffElapsed) => self.go(Step::AwaitWork),
-            (Step::Look, Input::Looked(seen)) | (Step::Fence, Input::Restored(seen))
+            (Step::Look, Input::Looked(seen)) | (Step::Fence, Input::Restored(seen, _))
                 if self.replaced_by(seen.as_ref()) =>
             {
                 self.rest(ShardState::Fenced)
             }
             (Step::Look, Input::Looked(_)) => self.go(Step::Fence),
-            (Step::Fence, Input::Restored(restored)) => self.claim(restored),
+            (Step::Fence, Input::Restored(restored, amendment)) => self.claim(restored, amendment),
+            (Step::Flow, Input::Reopen) => {
+                (self.state, self.step, self.committed) = (ShardState::Opening, Step::Look, None);
+                vec![Effect::Close]
+            }
             (Step::Flow, Input::CaughtUp) => {
                 self.problem = None;
                 self.go(Step::Flow)
@@ -191,30 +224,39 @@ impl Machine {
             .is_some_and(|(seen, epoch)| seen.owner.grant != self.owner.grant && seen.epoch > epoch)
     }
 
-    fn claim(&mut self, restored: Option<Checkpoint>) -> Vec<Effect> {
-        let found = restored.as_ref().map_or_else(Floor::default, floor_of);
-        if found < self.durable {
-            let shows = match restored {
-                Some(_) => format!("only checkpoint {} of epoch {}", found.checkpoint_id, found.epoch),
-                None => "none".to_owned(),
-            };
-            let Floor { epoch, checkpoint_id } = self.durable;
+    /// The incident that it is if the sink shows only `restored`.
+    pub(crate) fn missing(&self, restored: Option<&Checkpoint>) -> Option<Incident> {
+        let Floor { epoch, checkpoint_id } = self.durable;
+        (restored.map_or_else(Floor::default, floor_of) < self.durable).then(|| {
+            let shows = restored.map_or("none".to_owned(), |found| {
+                format!("only checkpoint {} of epoch {}", found.checkpoint_id, found.epoch)
+            });
             let message =
                 format!("checkpoint {checkpoint_id} of epoch {epoch} was committed, but the sink shows {shows}");
-            return self.stop(Incident::new(self.shard, IncidentReason::CheckpointMissing, epoch, message));
+            Incident::new(self.shard, IncidentReason::CheckpointMissing, epoch, message)
+        })
+    }
+
+    fn claim(&mut self, restored: Option<Checkpoint>, amendment: Amendment) -> Vec<Effect> {
+        if let Some(incident) = self.missing(restored.as_ref()).filter(|_| amendment.reset_epoch.is_none()) {
+            return self.stop(incident);
         }
-        self.durable = found;
+        let found = restored.as_ref().map_or_else(Floor::default, floor_of);
+        self.durable = self.durable.max(found);
         self.epoch_at_fence = Some(found.epoch);
-        let (positions, skipped, applied) =
-            restored.map(|last| (last.positions, last.skipped, last.applied)).unwrap_or_default();
-        self.go(Step::Commit(Checkpoint {
+        let (positions, skipped, rewinds, applied) =
+            restored.map(|last| (last.positions, last.skipped, last.rewinds, last.applied)).unwrap_or_default();
+        let mut claim = Checkpoint {
             owner: self.owner.clone(),
-            epoch: found.epoch.saturating_add(1),
-            checkpoint_id: found.checkpoint_id.saturating_add(1),
+            epoch: self.durable.epoch.saturating_add(1).max(amendment.reset_epoch.unwrap_or(0)),
+            checkpoint_id: self.durable.checkpoint_id.saturating_add(1),
             positions,
             skipped,
-            applied,
-        }))
+            rewinds: [rewinds, amendment.rewinds].concat(),
+            applied: [applied, amendment.applied].concat(),
+        };
+        amendment.movement.add_to(&mut claim);
+        self.go(Step::Commit(claim))
     }
 
     fn cut(&mut self, moved: Option<Movement>, ending: Option<Ending>) -> Vec<Effect> {
@@ -228,9 +270,7 @@ impl Machine {
     fn next_checkpoint(&self, moved: Movement) -> Checkpoint {
         let mut next = self.committed.clone().expect("records flow only after a claim");
         next.checkpoint_id = next.checkpoint_id.saturating_add(1);
-        next.positions.extend(moved.positions);
-        next.skipped += moved.skipped;
-        next.applied.extend(moved.applied);
+        moved.add_to(&mut next);
         next
     }
 

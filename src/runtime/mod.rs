@@ -4,11 +4,14 @@
 //! the shard's lanes and writer between one cut and the next.
 
 mod builder;
+mod claim;
 mod flow;
 mod hub;
+mod instruments;
 mod machine;
 mod monitor;
 mod origin;
+mod ownership;
 mod session;
 mod shard;
 mod supervisor;

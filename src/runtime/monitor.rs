@@ -3,43 +3,39 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
+use serde_json::Value;
 use tracing::{error, info, warn};
 
+use super::instruments::Instruments;
 use crate::model::{
-    FailureDisposition, JournalEntry, Notice, Problem, Report, Sequenced, ShardId, ShardReport, TimedResult,
+    JournalEntry, Landing, Notice, Positions, Problem, ProblemReason, Report, Sequenced, ShardHistory, ShardId,
+    ShardReport, TimedResult,
 };
 use crate::telemetry::Metrics;
 
 /// With no operator to record them, the oldest entries go.
 const JOURNAL_ENTRIES: usize = 512;
+const RESULTS_KEPT: usize = 10;
 
-type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
+type Locator = Arc<dyn Fn(Value) -> BoxFuture<'static, Result<Landing, Problem>> + Send + Sync>;
 
 /// A window on a running pipeline. Clones share it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Monitor {
     state: Arc<Mutex<State>>,
     metrics: Metrics,
-    records: Labelled,
-    bytes: Labelled,
-    checkpoints: Labelled,
+    pub(super) instruments: Instruments,
 }
 
-#[derive(Debug)]
+#[derive(Default)]
 struct State {
     report: Report,
     problems: BTreeMap<&'static str, Vec<Problem>>,
+    histories: BTreeMap<ShardId, ShardHistory>,
+    locator: Option<Locator>,
     last_sequence: u64,
-}
-
-/// Counts what a source's lanes give.
-#[derive(Clone, Debug)]
-pub(super) struct ReadCounters {
-    pub(super) records: Counter,
-    pub(super) bytes: Counter,
 }
 
 impl Monitor {
@@ -48,10 +44,8 @@ impl Monitor {
         let report = Report { pod: pod.to_owned(), boot: uuid::Uuid::new_v4().to_string(), ..Report::default() };
         let metrics = Metrics::default();
         Self {
-            state: Arc::new(Mutex::new(State { report, problems: BTreeMap::new(), last_sequence: 0 })),
-            records: metrics.register("source_records", "Records read, replays included", Family::default()),
-            bytes: metrics.register("source_bytes", "Bytes of key, headers and payload read", Family::default()),
-            checkpoints: metrics.register("checkpoints", "Checkpoint attempts by outcome", Family::default()),
+            state: Arc::new(Mutex::new(State { report, ..State::default() })),
+            instruments: Instruments::new(&metrics),
             metrics,
         }
     }
@@ -62,9 +56,24 @@ impl Monitor {
         Report { problems: state.problems.values().flatten().cloned().collect(), ..state.report.clone() }
     }
 
-    /// The pipeline's metrics.
+    /// The pipeline's metrics, brought up to date.
     pub fn metrics(&self) -> &Metrics {
+        self.instruments.show(&self.state.lock().report);
         &self.metrics
+    }
+
+    /// The positions and latest checkpoint attempts of the shards that are held.
+    pub fn histories(&self) -> BTreeMap<ShardId, ShardHistory> {
+        self.state.lock().histories.clone()
+    }
+
+    /// Where a rewind to `position` would land now. It changes nothing.
+    pub async fn locate(&self, position: Value) -> Result<Landing, Problem> {
+        let locator = self.state.lock().locator.clone();
+        locator.ok_or_else(|| Problem::new(ProblemReason::Retrying, "the pipeline has not logged in to its source"))?(
+            position,
+        )
+        .await
     }
 
     /// Drops the journal up to and including `sequence`.
@@ -82,16 +91,12 @@ impl Monitor {
         *known = problems;
     }
 
-    pub(super) fn update(&self, change: impl FnOnce(&mut Report)) {
-        change(&mut self.state.lock().report);
+    pub(super) fn set_locator(&self, locator: Locator) {
+        self.state.lock().locator = Some(locator);
     }
 
-    pub(super) fn read_counters(&self, component_type: &'static str) -> ReadCounters {
-        let labels = [("component_type", component_type)];
-        ReadCounters {
-            records: self.records.get_or_create(&labels).clone(),
-            bytes: self.bytes.get_or_create(&labels).clone(),
-        }
+    pub(super) fn update(&self, change: impl FnOnce(&mut Report)) {
+        change(&mut self.state.lock().report);
     }
 
     pub(super) fn publish(&self, now: ShardReport) {
@@ -104,30 +109,35 @@ impl Monitor {
         for problem in now.problems.iter().filter(|problem| !before.problems.contains(problem)) {
             warn!(%shard, reason = ?problem.reason, "{problem}");
         }
-        for incident in
-            now.incidents.iter().filter(|incident| before.incidents.iter().all(|known| known.id != incident.id))
-        {
-            error!(id = incident.id, "{incident}");
-            state.append(JournalEntry::Incident(incident.clone()));
+        for incident in &now.incidents {
+            // What stops the origin stops every shard under one id.
+            if before.incidents.iter().chain(state.report.incidents()).all(|known| known.id != incident.id) {
+                error!(id = incident.id, "{incident}");
+                state.append(JournalEntry::Incident(incident.clone()));
+            }
         }
         state.report.shards.insert(shard, now);
     }
 
     pub(super) fn withdraw(&self, shard: ShardId) {
-        self.state.lock().report.shards.remove(&shard);
+        let mut state = self.state.lock();
+        state.report.shards.remove(&shard);
+        state.histories.remove(&shard);
     }
 
-    pub(super) fn record(&self, attempt: &TimedResult) {
-        let outcome = match (attempt.result.failure_disposition, &attempt.result.error) {
-            (None, None) => "committed",
-            (None, Some(_)) => "committed_then_faulted",
-            (Some(FailureDisposition::Retryable), _) => "not_committed",
-            (Some(FailureDisposition::RequiresRecovery), _) => "in_doubt",
-        };
-        self.checkpoints.get_or_create(&[("outcome", outcome)]).inc();
+    /// `positions` are those that the attempt made durable.
+    pub(super) fn record(&self, attempt: &TimedResult, positions: Option<Positions>) {
+        self.instruments.count_attempt(attempt);
+        let mut state = self.state.lock();
+        let history = state.histories.entry(attempt.shard).or_default();
+        history.results.push(attempt.clone());
+        history.results.drain(..history.results.len().saturating_sub(RESULTS_KEPT));
+        if let Some(positions) = positions {
+            history.positions = positions;
+        }
         if let Some(error) = &attempt.result.error {
-            info!(shard = %attempt.shard, outcome, "checkpoint {}: {error}", attempt.result.checkpoint_id);
-            self.state.lock().append(JournalEntry::Result(attempt.clone()));
+            info!(shard = %attempt.shard, committed = attempt.result.success, "checkpoint {}: {error}", attempt.result.checkpoint_id);
+            state.append(JournalEntry::Result(attempt.clone()));
         }
     }
 

@@ -1,7 +1,7 @@
-//! Creates, checks and takes over the pipeline's origin.
+//! Creates, checks and takes over the pipeline's origin, and resolves rewinds into it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
@@ -9,16 +9,21 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::hub::Hub;
-use crate::model::{Identity, IncidentReason, Origin, Problem, ShardId, Slot, Stored};
+use super::ownership::{Objection, take_over};
+use crate::model::{
+    Action, Directives, Incident, IncidentReason, Landing, Origin, Problem, ShardId, Slot, Stored, StoredRewind,
+    short_digest,
+};
 use crate::ports::{CommitOutcome, Sink, Source};
 
-const DISPLACED_KEPT: usize = 32;
 const CONCURRENT_LOOKS: usize = 16;
+/// Every rewind's id is kept, but only the latest few need their positions.
+const LANDINGS_KEPT: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum OpenError {
     Retry(Problem),
-    Stop(IncidentReason, String),
+    Stop(Incident),
 }
 
 impl From<Problem> for OpenError {
@@ -27,63 +32,101 @@ impl From<Problem> for OpenError {
     }
 }
 
-pub(super) fn decode<T: Stored>(what: &str, bytes: Option<Vec<u8>>) -> Result<Option<T>, OpenError> {
-    bytes.map(|bytes| T::decode(&bytes)).transpose().map_err(|cause| {
-        OpenError::Stop(IncidentReason::CheckpointUnreadable, format!("the {what} cannot be read: {cause}"))
-    })
+/// `epoch` is the highest that is known to have been reached, which tells this damage from the same damage later.
+pub(super) fn decode<T: Stored>(slot: Slot, epoch: u64, bytes: Option<&[u8]>) -> Result<Option<T>, Incident> {
+    let (what, shard) = match slot {
+        Slot::Origin => ("origin", ShardId(0)),
+        Slot::Shard(shard) => ("checkpoint", shard),
+    };
+    let unreadable = |bytes: &[u8], cause| {
+        Incident::new(
+            shard,
+            IncidentReason::CheckpointUnreadable,
+            format!("{slot}/{epoch}/{}", short_digest(bytes)),
+            format!("the {what} cannot be read: {cause}"),
+        )
+    };
+    bytes.map(|bytes| T::decode(bytes).map_err(|cause| unreadable(bytes, cause))).transpose()
 }
+
+/// Above every earlier epoch even when none is known any more, since epochs otherwise rise by one for each opening.
+pub(super) fn reset_epoch(known: u64) -> u64 {
+    jiff::Timestamp::now().as_second().unsigned_abs().max(known.saturating_add(1))
+}
+
+type Checked = Result<Arc<Origin>, OpenError>;
 
 pub(super) struct OriginKeeper<S: Source> {
     sink: Arc<dyn Sink>,
     hub: Arc<Hub<S>>,
+    directives: Directives,
     /// The origin that this process would write if there were none, less its bounds.
     ours: Origin,
-    has_history: AtomicBool,
-    /// Shards open together, so one check answers all who asked before it.
-    last_check: Mutex<Option<(Instant, Result<(), OpenError>)>>,
+    /// The highest epoch that any shard is known to have committed under.
+    history: AtomicU64,
+    /// Shards open together, so one check answers all who asked before it ended.
+    checking: Mutex<Option<Instant>>,
+    latest: parking_lot::Mutex<Option<Checked>>,
 }
 
 impl<S: Source> OriginKeeper<S> {
-    pub(super) fn new(sink: Arc<dyn Sink>, hub: Arc<Hub<S>>, ours: Origin) -> Self {
-        Self { sink, hub, ours, has_history: AtomicBool::new(false), last_check: Mutex::new(None) }
-    }
-
-    /// The pipeline is known to have committed, so a missing origin is a loss, not a first run.
-    pub(super) fn expect_history(&self) {
-        self.has_history.store(true, Ordering::Relaxed);
-    }
-
-    /// Returns once the stored origin is ours and the source has its bounds.
-    pub(super) async fn ensure(&self) -> Result<(), OpenError> {
-        let asked = Instant::now();
-        let mut last_check = self.last_check.lock().await;
-        if let Some((_, result)) = last_check.as_ref().filter(|(ended, _)| *ended >= asked) {
-            return result.clone();
+    pub(super) fn new(sink: Arc<dyn Sink>, hub: Arc<Hub<S>>, directives: Directives, ours: Origin) -> Self {
+        Self {
+            sink,
+            hub,
+            directives,
+            ours,
+            history: AtomicU64::new(0),
+            checking: Mutex::default(),
+            latest: parking_lot::Mutex::default(),
         }
-        let result =
-            self.settle().await.and_then(|origin| Ok(self.hub.call(|source| source.adopt_bounds(&origin.bounds))?));
-        self.has_history.fetch_or(result.is_ok(), Ordering::Relaxed);
-        *last_check = Some((Instant::now(), result.clone()));
-        result
+    }
+
+    /// Once the pipeline is known to have committed, a missing origin is a loss and not a first run.
+    pub(super) fn expect_history(&self, epoch: u64) {
+        self.history.fetch_max(epoch, Ordering::Relaxed);
+    }
+
+    /// Whether the last check found a reason to stop.
+    pub(super) fn objects(&self) -> bool {
+        matches!(*self.latest.lock(), Some(Err(OpenError::Stop(_))))
+    }
+
+    /// The stored origin, once it is ours and the source has its bounds.
+    pub(super) async fn ensure(&self) -> Checked {
+        let asked = Instant::now();
+        let mut ended = self.checking.lock().await;
+        if let Some(checked) = self.latest.lock().clone().filter(|_| *ended >= Some(asked)) {
+            return checked;
+        }
+        let checked = self.settle().await.and_then(|origin| {
+            self.hub.call(|source| source.adopt_bounds(&origin.bounds))?;
+            Ok(Arc::new(origin))
+        });
+        *ended = Some(Instant::now());
+        self.latest.lock().insert(checked).clone()
     }
 
     async fn settle(&self) -> Result<Origin, OpenError> {
-        let seen: Option<Origin> = decode("origin", self.sink.look(Slot::Origin).await?)?;
-        let mut wanted = self.amend(seen.clone()).await?;
-        if seen.as_ref() == Some(&wanted) {
-            return Ok(wanted);
-        }
+        let looked = self.sink.look(Slot::Origin).await?;
+        let history = self.history.load(Ordering::Relaxed);
         // Looked for before the fence: a checkpoint that is seen by then was written after an origin that the fence will show.
-        let has_history = self.has_history.load(Ordering::Relaxed) || (seen.is_none() && self.any_checkpoint().await?);
+        let has_history = history > 0 || (looked.is_none() && self.any_checkpoint().await?);
+        let mut wanted = match looked.as_deref() {
+            // A look may be stale, so only the fence can show that an origin is missing.
+            None if has_history => None,
+            bytes => Some(self.wanted(bytes, false).await?),
+        };
+        if let Some(origin) = wanted.take_if(|wanted| {
+            decode(Slot::Origin, history, looked.as_deref()).is_ok_and(|seen| seen.as_ref() == Some(&*wanted))
+        }) {
+            return Ok(origin);
+        }
         let mut opened = self.sink.open(Slot::Origin).await?;
-        let stored: Option<Origin> = decode("origin", opened.document)?;
-        if stored.is_none() && has_history {
-            let message = format!("pipeline {} has committed before, but the sink has no origin for it", self.ours.id);
-            return Err(OpenError::Stop(IncidentReason::CheckpointMissing, message));
-        }
-        if stored != seen {
-            wanted = self.amend(stored).await?;
-        }
+        let wanted = match wanted.filter(|_| opened.document == looked) {
+            Some(wanted) => wanted,
+            None => self.wanted(opened.document.as_deref(), has_history).await?,
+        };
         match opened.writer.commit(wanted.encode()).await {
             CommitOutcome::Committed | CommitOutcome::CommittedButClosed(_) => Ok(wanted),
             CommitOutcome::NotCommitted(problem, _) | CommitOutcome::Unknown(problem) => {
@@ -92,14 +135,59 @@ impl<S: Source> OriginKeeper<S> {
         }
     }
 
-    async fn amend(&self, stored: Option<Origin>) -> Result<Origin, OpenError> {
-        let mut origin = match stored {
-            Some(stored) => take_over(stored, &self.ours)?,
-            None => Origin { bounds: Value::Null, ..self.ours.clone() },
+    /// What the origin should be, given what is stored.
+    async fn wanted(&self, stored: Option<&[u8]>, has_history: bool) -> Result<Origin, OpenError> {
+        let history = self.history.load(Ordering::Relaxed);
+        let mut origin = match decode(Slot::Origin, history, stored) {
+            Ok(Some(stored)) => take_over(stored, &self.ours, &self.directives)
+                .map_err(|Objection(incident)| OpenError::Stop(*incident))?,
+            Ok(None) if !has_history => self.ours.clone(),
+            Ok(None) => {
+                let message =
+                    format!("pipeline {} has committed before, but this sink has none of its state", self.ours.id);
+                self.reset(
+                    Incident::new(ShardId(0), IncidentReason::CheckpointMissing, format!("origin/{history}"), message),
+                    history,
+                )
+                .await?
+            }
+            Err(incident) => self.reset(incident, history).await?,
         };
         let resolving = self.hub.call(|source| source.resolve_bounds(origin.bounds.take()));
         origin.bounds = resolving.await?;
+        if let Some(rewind) =
+            self.directives.rewind.as_ref().filter(|rewind| origin.rewinds.iter().all(|stored| stored.id != rewind.id))
+        {
+            let landing =
+                self.locate(&rewind.to).await.map_err(|problem| problem.at(format!("rewind {}", rewind.id)))?;
+            origin.rewinds.push(StoredRewind { id: rewind.id.clone(), landing, reset_epoch: None });
+            origin.rewinds.iter_mut().rev().skip(LANDINGS_KEPT).for_each(|old| old.landing = Landing::default());
+        }
         Ok(origin)
+    }
+
+    /// A new origin, if the spec answers `incident` with a `Reset`. All else in the spec then counts as applied.
+    async fn reset(&self, incident: Incident, history: u64) -> Result<Origin, OpenError> {
+        let Some(reset) = self.directives.recovery(&incident.id, Action::Reset) else {
+            return Err(OpenError::Stop(incident));
+        };
+        let passed = self.directives.rewind.iter().map(|rewind| StoredRewind {
+            id: rewind.id.clone(),
+            landing: Landing::default(),
+            reset_epoch: None,
+        });
+        let own = StoredRewind {
+            id: reset.id.clone(),
+            landing: self.locate(&reset.to).await?,
+            reset_epoch: Some(reset_epoch(history)),
+        };
+        let applied = self.directives.recoveries.iter().map(|recovery| recovery.id.clone()).collect();
+        Ok(Origin { rewinds: passed.chain([own]).collect(), applied, ..self.ours.clone() })
+    }
+
+    pub(super) async fn locate(&self, position: &Value) -> Result<Landing, Problem> {
+        let locating = self.hub.call(|source| source.locate(position.clone()));
+        locating.await
     }
 
     async fn any_checkpoint(&self) -> Result<bool, Problem> {
@@ -108,90 +196,5 @@ impl<S: Source> OriginKeeper<S> {
             .buffer_unordered(CONCURRENT_LOOKS)
             .try_any(|document| async move { document.is_some() })
             .await
-    }
-}
-
-/// The stored origin with us as its owner, if we are the same pipeline and have not been displaced.
-pub(super) fn take_over(mut stored: Origin, ours: &Origin) -> Result<Origin, OpenError> {
-    let differs = |reason: IncidentReason, what: &str, theirs: String, ours: String| {
-        let message = format!(
-            "the checkpoints in this sink were made with {what} {theirs}, not {ours}. If this is meant to be another pipeline, set spec.id"
-        );
-        Err(OpenError::Stop(reason, message))
-    };
-    if stored.id != ours.id {
-        return differs(IncidentReason::OwnedElsewhere, "id", stored.id, ours.id.clone());
-    }
-    if stored.shards != ours.shards {
-        return differs(
-            IncidentReason::OwnedElsewhere,
-            "a shard count of",
-            stored.shards.to_string(),
-            ours.shards.to_string(),
-        );
-    }
-    if stored.sink != ours.sink {
-        return differs(IncidentReason::OwnedElsewhere, "sink", describe(&stored.sink), describe(&ours.sink));
-    }
-    if stored.source != ours.source {
-        return differs(IncidentReason::SourceChanged, "source", describe(&stored.source), describe(&ours.source));
-    }
-    if stored.owner != ours.owner {
-        if stored.displaced.contains(&ours.owner) {
-            let message = format!(
-                "another Pipeline (UID {}) with id {} has taken over this sink's checkpoints",
-                stored.owner, ours.id
-            );
-            return Err(OpenError::Stop(IncidentReason::OwnedElsewhere, message));
-        }
-        stored.displaced.push(std::mem::replace(&mut stored.owner, ours.owner.clone()));
-        stored.displaced.drain(..stored.displaced.len().saturating_sub(DISPLACED_KEPT));
-    }
-    Ok(stored)
-}
-
-fn describe(identity: &Identity) -> String {
-    identity.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn origin(owner: &str) -> Origin {
-        Origin {
-            id: "shop.orders".into(),
-            shards: 16,
-            source: [("clusterId".into(), "east".into())].into(),
-            sink: Identity::new(),
-            owner: owner.into(),
-            displaced: vec![],
-            bounds: Value::Null,
-        }
-    }
-
-    #[test]
-    fn a_new_uid_takes_over_and_the_old_one_cannot_take_back() {
-        let taken = take_over(Origin { bounds: 7.into(), ..origin("old") }, &origin("new")).unwrap();
-        assert_eq!(taken, Origin { displaced: vec!["old".into()], bounds: 7.into(), ..origin("new") });
-        assert_eq!(take_over(taken.clone(), &origin("new")), Ok(taken.clone()));
-        assert!(matches!(take_over(taken, &origin("old")), Err(OpenError::Stop(IncidentReason::OwnedElsewhere, _))));
-    }
-
-    #[test]
-    fn a_pipeline_that_differs_displaces_nobody() {
-        let other_source = Origin { source: [("clusterId".into(), "west".into())].into(), ..origin("new") };
-        let other_sink = Origin { sink: [("prefix".into(), "x".into())].into(), ..origin("new") };
-        for ours in [
-            other_source,
-            other_sink,
-            Origin { shards: 8, ..origin("new") },
-            Origin { id: "x".into(), ..origin("new") },
-        ] {
-            let Err(OpenError::Stop(_, message)) = take_over(origin("old"), &ours) else {
-                panic!("{ours:?} took over")
-            };
-            assert!(message.contains("set spec.id"), "{message}");
-        }
     }
 }

@@ -1,24 +1,24 @@
 //! Carries out the steps of one shard's state machine.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
+use tracing::{info, warn};
 
-use super::flow::Flow;
+use super::claim::Claimant;
+use super::flow::{Flow, Refused};
 use super::machine::{Effect, Ending, Input, Machine, Movement, Step};
-use super::origin::{OpenError, decode};
+use super::origin::OpenError;
 use super::session::Session;
 use super::supervisor::Shared;
 use crate::model::{
-    Checkpoint, Floor, Grant, Incident, IncidentReason, Partition, Positions, Problem, ProblemReason, Remedies,
+    Action, Checkpoint, Floor, Grant, Incident, Notice, Origin, Positions, Problem, ProblemReason, RewindReport,
     ShardReport, ShardState, Skipped, Slot, Stored, TimedResult, Watermarks,
 };
-use crate::ports::{CommitOutcome, RecordError, Refusal, ShardStatus, SinkWriter, Source, SourceStatus};
+use crate::ports::{CommitOutcome, Refusal, ShardStatus, SinkWriter, Source, SourceStatus};
 
 /// However long the interval, the first cut comes this soon, so that a broken sink shows early.
 const FIRST_CUT: Duration = Duration::from_secs(3);
@@ -36,7 +36,11 @@ pub(super) struct Driver<S: Source> {
     skipped: Skipped,
     cut_began: Instant,
     cut: Watermarks,
-    refused: BTreeMap<Partition, RecordError>,
+    refused: Refused,
+    origin: Arc<Origin>,
+    /// What the commit in hand adds, to be told once it is durable.
+    uncommitted: Movement,
+    applied: Vec<String>,
     last_result: Option<TimedResult>,
     /// The lag and the held lanes as a session last knew them, and when. Reopening changes neither.
     known: (ShardStatus, Instant),
@@ -57,7 +61,10 @@ impl<S: Source> Driver<S> {
             known: (ShardStatus::default(), Instant::now()),
             cut_began: Instant::now(),
             cut: Watermarks::new(),
-            refused: BTreeMap::new(),
+            refused: Refused::new(),
+            origin: Arc::default(),
+            uncommitted: Movement::default(),
+            applied: Vec::new(),
             last_result: None,
         }
     }
@@ -83,9 +90,7 @@ impl<S: Source> Driver<S> {
         for effect in self.machine.handle(input) {
             match effect {
                 Effect::Record(result) => {
-                    let attempt = TimedResult { shard: self.grant.shard, time: Timestamp::now(), result };
-                    self.shared.monitor.record(&attempt);
-                    self.last_result = Some(attempt);
+                    self.record(TimedResult { shard: self.grant.shard, time: Timestamp::now(), result })
                 }
                 Effect::Acknowledge => {
                     if let Err(problem) = self.shared.hub.call(|source| source.commit(self.grant.shard, &self.cut)) {
@@ -122,18 +127,19 @@ impl<S: Source> Driver<S> {
         };
         result.unwrap_or_else(|error| match error {
             OpenError::Retry(problem) => Input::Failed(problem, Duration::ZERO),
-            OpenError::Stop(reason, message) => Input::Stopped(Incident::new(shard, reason, &message, &message)),
+            OpenError::Stop(incident) => Input::Stopped(Incident { shard, ..incident }),
         })
     }
 
     async fn await_work(&mut self) -> Result<Input, OpenError> {
         let mut status = self.shared.hub.status();
         let is_idle = self.machine.state() == ShardState::Idle;
-        let has_work = |status: &SourceStatus| !status.idle_shards.contains(&self.grant.shard);
+        let shard = self.grant.shard;
+        let has_work = |status: &SourceStatus| !status.idle_shards.contains(&shard);
         if is_idle {
             let _ = status.wait_for(|status| status.complete || has_work(status)).await;
         }
-        self.shared.origin.ensure().await?;
+        self.check_origin().await?;
         let status = status.borrow();
         Ok(match (has_work(&status), status.complete) {
             (true, _) => Input::WorkAppeared,
@@ -142,30 +148,94 @@ impl<S: Source> Driver<S> {
         })
     }
 
+    /// Checks the origin, and notes what it says of the spec's rewind and recoveries.
+    async fn check_origin(&mut self) -> Result<(), OpenError> {
+        self.origin = self.shared.origin.ensure().await?;
+        let wanted = self.shared.settings.directives.rewind.as_ref();
+        if let Some(rewind) =
+            self.origin.rewinds.iter().find(|stored| wanted.is_some_and(|wanted| wanted.id == stored.id))
+        {
+            let resolved = RewindReport {
+                id: rewind.id.clone(),
+                landed: rewind.landing.summary.clone(),
+                shards: rewind.landing.positions.keys().copied().collect(),
+            };
+            self.shared.monitor.update(|report| {
+                if report.rewind.replace(resolved).is_none() {
+                    info!("rewind {} lands on {}", rewind.id, rewind.landing.summary);
+                }
+            });
+        }
+        Ok(())
+    }
+
     async fn look(&mut self) -> Result<Input, OpenError> {
-        self.shared.origin.ensure().await?;
-        Ok(Input::Looked(decode("checkpoint", self.shared.sink.look(Slot::Shard(self.grant.shard)).await?)?))
+        self.check_origin().await?;
+        let seen = self.shared.sink.look(Slot::Shard(self.grant.shard)).await?;
+        // Damage is judged after the fence.
+        Ok(Input::Looked(seen.and_then(|bytes| Checkpoint::decode(&bytes).ok())))
     }
 
     async fn fence(&mut self) -> Result<Input, OpenError> {
         self.cut_began = Instant::now();
         let opened = self.shared.sink.open(Slot::Shard(self.grant.shard)).await?;
+        let claimant = Claimant {
+            shard: self.grant.shard,
+            machine: &self.machine,
+            keeper: &self.shared.origin,
+            origin: &self.origin,
+            directives: &self.shared.settings.directives,
+            mends: &self.known.0.incidents,
+        };
+        let restoring = claimant.restore(&opened);
         self.claimant = Some(opened.writer);
-        if !opened.lost.is_empty() {
-            let message =
-                format!("committed files were removed before they were published: {}", opened.lost.join(", "));
-            return Err(OpenError::Stop(IncidentReason::OutputLost, message));
-        }
-        Ok(Input::Restored(decode("checkpoint", opened.document)?))
+        let (restored, amendment) = restoring.await?;
+        self.uncommitted = amendment.movement.clone();
+        Ok(Input::Restored(restored, amendment))
     }
 
     fn start_reading(&mut self, positions: &Positions) -> Result<(), Problem> {
-        let writer = self.claimant.take().expect("a claim was just committed");
-        let flow = Flow::new(Arc::clone(&self.shared.stages), writer, self.refused.clone(), Remedies::default());
+        let (writer, claim) = self.claimant.take().zip(self.machine.committed()).expect("a claim was just committed");
+        self.shared.origin.expect_history(claim.epoch);
+        let remedies = self.shared.settings.directives.remedies(&claim.rewinds, &claim.applied);
+        let flow = Flow::new(Arc::clone(&self.shared.stages), writer, self.refused.clone(), remedies);
         self.session = Some(Session::start(&self.shared, self.grant.shard, positions, flow)?);
         self.has_cut = false;
         self.schedule_cut();
         Ok(())
+    }
+
+    fn record(&mut self, attempt: TimedResult) {
+        let committed = self.machine.committed().filter(|_| attempt.result.success);
+        self.shared.monitor.record(&attempt, committed.map(|checkpoint| checkpoint.positions.clone()));
+        let movement = std::mem::take(&mut self.uncommitted);
+        if attempt.result.success {
+            self.shared.monitor.instruments.count_skipped(movement.skipped());
+            for Incident { reason, shard, message, .. } in movement.skips.into_iter().map(|skip| skip.incident) {
+                self.shared.monitor.notice(Notice::new("Skipped", format!("{reason:?} in shard {shard}: {message}")));
+            }
+        }
+        if let Some(checkpoint) = committed {
+            self.skipped = checkpoint.skipped;
+            self.applied = checkpoint
+                .rewinds
+                .iter()
+                .chain(&checkpoint.applied)
+                .filter(|id| self.shared.settings.directives.names(id))
+                .cloned()
+                .collect();
+        }
+        self.last_result = Some(attempt);
+    }
+
+    /// Whether the origin has turned against us, or a held partition has a `Reset` waiting for the next claim.
+    fn must_reopen(&self) -> bool {
+        let has_reset = |incident: &Incident| {
+            self.shared.settings.directives.recovery(&incident.id, Action::Reset).is_some()
+                && !self.applied.contains(&incident.id)
+        };
+        self.shared.origin.objects()
+            || self.known.0.incidents.iter().any(|incident| incident.position_key.is_some() && has_reset(incident))
     }
 
     /// Counted from now, so that records get a whole interval to move however long a commit takes.
@@ -176,6 +246,7 @@ impl<S: Source> Driver<S> {
 
     async fn flow(&mut self) -> Input {
         let cut = match self.flow_until_cut().await {
+            Ok(None) if self.must_reopen() => return Input::Reopen,
             Ok(ending) => self.take_cut(ending).await,
             Err(problem) => Err(problem),
         };
@@ -196,7 +267,7 @@ impl<S: Source> Driver<S> {
                 return Ok(Some(Ending::Released));
             }
             let exhausted = !session.has_lanes();
-            if exhausted && session.drained && session.incidents().is_empty() {
+            if exhausted && session.drained && !self.shared.stages.holds && session.incidents().is_empty() {
                 self.publish();
                 return Ok(Some(Ending::Drained));
             }
@@ -206,6 +277,9 @@ impl<S: Source> Driver<S> {
                 return Ok(None);
             }
             self.publish();
+            if self.must_reopen() {
+                return Ok(None);
+            }
         }
     }
 
@@ -228,12 +302,12 @@ impl<S: Source> Driver<S> {
             moved?.ok_or_else(|| Problem::new(ProblemReason::InvalidSpec, "the source gave no positions for a cut"))?;
         confirmation.await?;
         let flow = self.session.as_mut().expect("records flow only in a session").flow();
-        let mut movement = Movement { positions: moved, skipped: flow.writer.take_skipped(), applied: Vec::new() };
-        for skip in flow.skips.drain(..) {
-            movement.skipped += skip.counts;
-            movement.applied.push(skip.incident.id);
-        }
-        Ok(Input::Cut { moved: Some(movement), ending })
+        self.uncommitted = Movement {
+            positions: Positions::new(),
+            left_out: flow.writer.take_skipped(),
+            skips: std::mem::take(&mut flow.skips),
+        };
+        Ok(Input::Cut { moved: Some(Movement { positions: moved, ..self.uncommitted.clone() }), ending })
     }
 
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Input {
@@ -255,7 +329,9 @@ impl<S: Source> Driver<S> {
     }
 
     fn remember(&mut self, refusal: Option<Refusal>) {
-        self.refused.extend(refusal.map(|refusal| (refusal.lane, refusal.record)));
+        if let Some(Refusal { lane, record }) = refusal {
+            self.refused.entry(lane).or_default().insert(record.offset, record);
+        }
     }
 
     fn publish(&mut self) {
@@ -280,7 +356,13 @@ impl<S: Source> Driver<S> {
             report.blocked =
                 all_committed && session.is_examined && !session.has_lanes() && !self.known.0.incidents.is_empty();
         }
-        self.skipped = self.machine.committed().map_or(self.skipped, |checkpoint| checkpoint.skipped);
+        report.applied = self
+            .applied
+            .iter()
+            .chain(self.origin.applied.iter().filter(|id| self.shared.settings.directives.names(id)))
+            .cloned()
+            .collect();
+        report.blocked &= !self.must_reopen() || report.state == ShardState::Stopped;
         let (known, since) = &self.known;
         (report.progress, report.skipped) = (known.progress, self.skipped);
         if report.state != ShardState::Finished {

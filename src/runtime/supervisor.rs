@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use serde_json::Value;
+use futures::{FutureExt, StreamExt};
 use tokio::task::JoinSet;
 use tokio::time::{Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
@@ -18,7 +17,9 @@ use super::hub::Hub;
 use super::origin::{OpenError, OriginKeeper};
 use super::shard::Driver;
 use super::threads::Threads;
-use crate::model::{Floor, Grant, GrantId, Identity, Origin, Problem, ProblemReason, Report, ShardId, ShardState};
+use crate::model::{
+    Floor, Grant, GrantId, Identity, Notice, Origin, Problem, ProblemReason, Report, ShardId, ShardState,
+};
 use crate::ports::{Coordinator, DEFAULT_COMPONENT_TYPE, Destination, Sink, Source, SourceContext};
 use crate::telemetry::SourceMetrics;
 
@@ -26,6 +27,9 @@ const EVENT_POLL: Duration = Duration::from_millis(50);
 /// The source's status is read at one event poll in this many.
 const POLLS_PER_STATUS: u64 = 5;
 const LOGIN_RETRY: Duration = Duration::from_secs(2);
+/// An idle pipeline commits nothing, so only this check tells it that another has taken over.
+const ORIGIN_CHECK: Duration = Duration::from_secs(15);
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(20);
 const HEALTH_CHECK: Duration = Duration::from_secs(5);
 
 /// What all of a process's shards use.
@@ -53,14 +57,15 @@ pub(super) async fn run<S: Source>(pipeline: PipelineBuilder<S>, stop: Cancellat
         record_bytes: settings.limits.record_bytes,
         framing: source.framing(),
         decoder,
-        counters: monitor.read_counters(component_type),
+        counters: monitor.instruments.read_counters(component_type),
+        holds: settings.directives.holds,
     };
     let context = SourceContext {
         shards: settings.shards,
         buffer_bytes: settings.limits.source_buffer_bytes,
         record_bytes: settings.limits.record_bytes,
         destination: destination.clone(),
-        runtime,
+        runtime: runtime.clone(),
         metrics: (component_type != DEFAULT_COMPONENT_TYPE)
             .then(|| SourceMetrics::new(monitor.metrics().clone(), component_type)),
     };
@@ -78,11 +83,10 @@ pub(super) async fn run<S: Source>(pipeline: PipelineBuilder<S>, stop: Cancellat
             source: identity,
             sink: destination.identity,
             owner: settings.uid.clone(),
-            displaced: Vec::new(),
-            bounds: Value::Null,
+            ..Origin::default()
         };
         let shared = Arc::new(Shared {
-            origin: OriginKeeper::new(Arc::clone(&sink), Arc::clone(&hub), ours),
+            origin: OriginKeeper::new(Arc::clone(&sink), Arc::clone(&hub), settings.directives.clone(), ours),
             threads: Threads::start(settings.shards)?,
             pod: monitor.report().pod,
             volatile: destination.volatile,
@@ -92,7 +96,19 @@ pub(super) async fn run<S: Source>(pipeline: PipelineBuilder<S>, stop: Cancellat
             sink,
             monitor,
         });
-        shared.monitor.update(|report| report.ready = true);
+        let located = Arc::clone(&hub);
+        shared.monitor.set_locator(Arc::new(move |position| {
+            let hub = Arc::clone(&located);
+            // The caller may be on a runtime that must not block.
+            runtime
+                .spawn(async move { hub.call(|source| source.locate(position)).await })
+                .map(|joined| {
+                    joined.unwrap_or_else(|error| Err(Problem::new(ProblemReason::Retrying, error.to_string())))
+                })
+                .boxed()
+        }));
+        let rewind_id = shared.settings.directives.rewind.as_ref().map(|rewind| rewind.id.clone());
+        shared.monitor.update(|report| (report.ready, report.rewind_id) = (true, rewind_id));
         supervise(shared, pump, coordinator, stop).await
     }
     .await;
@@ -169,12 +185,19 @@ async fn supervise<S: Source>(
         Shards { shared: Arc::clone(&shared), wanted: Vec::new(), held: BTreeMap::new(), tasks: JoinSet::new() };
     let mut chores = JoinSet::new();
     chores.spawn(check_sink(Arc::clone(&shared)));
-    chores.spawn(extend_bounds(Arc::clone(&shared)));
-    let mut ending = None;
+    chores.spawn(check_origin(Arc::clone(&shared)));
+    let (mut ending, mut unmatched_due) = (None, Some(std::time::Instant::now()));
     while ending.is_none() || !shards.held.is_empty() {
         tokio::select! {
-            refreshed = pump.tick() => if refreshed && is_sole_owner && ending.is_none() {
-                ending = conclusion(&shared.monitor.report(), shared.settings.shards);
+            refreshed = pump.tick() => if refreshed {
+                gauge(&shared);
+                if is_sole_owner && ending.is_none() {
+                    let report = shared.monitor.report();
+                    ending = conclusion(&report, shared.settings.shards);
+                    if unmatched_due.take_if(|due| ending.is_some() || due.elapsed() > RECOVERY_PATIENCE).is_some() {
+                        tell_unmatched(&shared, &report);
+                    }
+                }
             },
             Some(wanted) = grants.next() => shards.want(wanted),
             Some(joined) = shards.tasks.join_next() => match joined {
@@ -202,11 +225,9 @@ struct Shards<S: Source> {
 impl<S: Source> Shards<S> {
     fn want(&mut self, mut grants: Vec<Grant>) {
         if self.shared.volatile {
-            grants.iter_mut().for_each(|grant| grant.floor = Floor::default());
+            grants.iter_mut().for_each(|grant| (grant.floor, grant.history) = (Floor::default(), 0));
         }
-        if grants.iter().any(|grant| grant.floor > Floor::default()) {
-            self.shared.origin.expect_history();
-        }
+        grants.iter().for_each(|grant| self.shared.origin.expect_history(grant.history));
         self.wanted = grants;
     }
 
@@ -243,12 +264,39 @@ async fn check_sink<S: Source>(shared: Arc<Shared<S>>) {
     }
 }
 
-/// Adds to the origin what the source could not resolve at first.
-async fn extend_bounds<S: Source>(shared: Arc<Shared<S>>) {
+fn gauge<S: Source>(shared: &Shared<S>) {
+    let (monitor, limit) = (&shared.monitor, shared.settings.limits.source_buffer_bytes);
+    monitor.instruments.show_buffer("source", limit, shared.hub.status().borrow().buffered_bytes);
+    monitor.instruments.show_buffer(
+        "sink",
+        shared.sink.settings().map_or(0, |sink| sink.buffer_bytes),
+        shared.sink.buffered_bytes(),
+    );
+    monitor.update(|report| report.records_read = shared.stages.counters.records.get());
+}
+
+/// A sole owner has no operator to say that a recovery has matched nothing.
+fn tell_unmatched<S: Source>(shared: &Shared<S>, report: &Report) {
+    for recovery in &shared.settings.directives.recoveries {
+        if report.shards.values().all(|shard| !shard.applied.contains(&recovery.id)) {
+            shared.monitor.notice(Notice::new(
+                "RecoveryUnmatched",
+                format!("no incident has id {} and takes {:?}", recovery.id, recovery.action),
+            ));
+        }
+    }
+}
+
+/// Adds to the origin what the source could not resolve at first, and notices a takeover.
+async fn check_origin<S: Source>(shared: Arc<Shared<S>>) {
+    let mut checked = std::time::Instant::now();
     loop {
         tokio::time::sleep(LOGIN_RETRY).await;
-        let is_due = shared.hub.status().borrow().bounds_due;
-        let result = if is_due { shared.origin.ensure().await } else { Ok(()) };
+        // A process with no shard must not take the origin, or resolve a rewind before its time.
+        let is_due = (shared.hub.status().borrow().bounds_due || checked.elapsed() >= ORIGIN_CHECK)
+            && !shared.monitor.report().shards.is_empty();
+        let result =
+            if is_due { shared.origin.ensure().await.map(|_| checked = std::time::Instant::now()) } else { Ok(()) };
         // The shards report what stops them.
         let problem =
             result.err().and_then(|error| if let OpenError::Retry(problem) = error { Some(problem) } else { None });

@@ -73,5 +73,6 @@ fn builder<S: Source>(source: S, sink: Arc<dyn Sink>, revision: &Revision) -> Re
         .with_uid(&revision.uid)
         .with_shards(shards)
         .with_interval(interval)
+        .with_directives(revision.spec.directives())
         .with_limits(Limits { source_buffer_bytes: buffer_bytes, record_bytes }))
 }

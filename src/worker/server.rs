@@ -4,16 +4,17 @@ use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, put};
+use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use subtle::ConstantTimeEq;
 
 use super::grants::GrantBook;
+use crate::api::WorkerLayout;
 use crate::model::{GrantUpdate, PROTOCOL_VERSION, Report};
 use crate::telemetry::METRICS_CONTENT_TYPE;
 
-/// 256 grants take about 30 KiB.
-const LARGEST_BODY_BYTES: usize = 256 << 10;
+/// 256 grants take about 30 KiB, and a position for 10,000 partitions about 1 MiB.
+const LARGEST_BODY_BYTES: usize = 4 << 20;
 
 /// Serves on a thread of its own, so that a worker that is merely busy is not taken for dead.
 pub(super) fn start(listener: std::net::TcpListener, book: GrantBook, token: &str) -> std::io::Result<()> {
@@ -26,7 +27,9 @@ fn router(book: GrantBook, token: &str) -> Router {
     Router::new()
         .route(&format!("/v{PROTOCOL_VERSION}/report"), get(report))
         .route(&format!("/v{PROTOCOL_VERSION}/grants"), put(grants))
-        .route_layer(middleware::from_fn_with_state(format!("Bearer {token}"), authenticate))
+        .route(&format!("/v{PROTOCOL_VERSION}/checkpoints"), get(checkpoints))
+        .route(&format!("/v{PROTOCOL_VERSION}/locate"), post(locate))
+        .route_layer(middleware::from_fn_with_state(token.to_owned(), authenticate))
         .route("/healthz", get(StatusCode::OK))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
@@ -35,8 +38,11 @@ fn router(book: GrantBook, token: &str) -> Router {
 }
 
 async fn authenticate(State(expected): State<String>, request: Request, next: Next) -> Response {
-    let given = request.headers().get(header::AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
-    if given.ct_eq(expected.as_bytes()).into() {
+    let bearer =
+        request.headers().get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+    let given =
+        request.headers().get(WorkerLayout::TOKEN_HEADER).map(|value| value.as_bytes()).or(bearer).unwrap_or_default();
+    if !given.is_empty() && given.ct_eq(expected.as_bytes()).into() {
         next.run(request).await
     } else {
         StatusCode::UNAUTHORIZED.into_response()
@@ -49,6 +55,14 @@ async fn report(State(book): State<GrantBook>) -> Json<Report> {
 
 async fn grants(State(book): State<GrantBook>, Json(update): Json<GrantUpdate>) -> Result<Json<Report>, StatusCode> {
     if book.accept(update) { Ok(Json(book.report())) } else { Err(StatusCode::CONFLICT) }
+}
+
+async fn checkpoints(State(book): State<GrantBook>) -> impl IntoResponse {
+    Json(book.monitor.histories())
+}
+
+async fn locate(State(book): State<GrantBook>, Json(position): Json<serde_json::Value>) -> impl IntoResponse {
+    Json(book.monitor.locate(position).await)
 }
 
 async fn ready(State(book): State<GrantBook>) -> StatusCode {

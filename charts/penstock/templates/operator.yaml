@@ -37,6 +37,13 @@ spec:
             {{- range .Values.imagePullSecrets }}
             - {{ printf "--worker-image-pull-secret=%s" .name | quote }}
             {{- end }}
+            - --concurrent-upgrades={{ .Values.workers.concurrentUpgrades }}
+            {{- if .Values.workers.holdImage }}
+            - --hold-worker-image
+            {{- end }}
+            {{- if .Values.namespaceScoped }}
+            - --namespace-scoped
+            {{- end }}
             {{- if .Values.workers.allowImageOverride }}
             - --allow-image-override
             {{- end }}
@@ -45,6 +52,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: RUST_LOG
               value: {{ .Values.operator.logLevel | quote }}
+            - name: PENSTOCK_LOG_FORMAT
+              value: {{ .Values.operator.logFormat }}
           ports:
             - {name: http, containerPort: 8080}
           readinessProbe:

@@ -1,11 +1,15 @@
+{{- $role := ternary "Role" "ClusterRole" .Values.namespaceScoped -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "penstock.metadata" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $role }}
 metadata:
   name: {{ include "penstock.name" . }}
+  {{- if .Values.namespaceScoped }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- end }}
   labels: {{- include "penstock.labels" . | nindent 4 }}
 rules:
   - apiGroups: [penstock.dev]
@@ -32,11 +36,14 @@ rules:
     verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: {{ $role }}Binding
 metadata:
   name: {{ include "penstock.name" . }}
+  {{- if .Values.namespaceScoped }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- end }}
   labels: {{- include "penstock.labels" . | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "penstock.name" . }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: {{ include "penstock.name" . }}}
 subjects: {{- include "penstock.subjects" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

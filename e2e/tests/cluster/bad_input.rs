@@ -25,6 +25,11 @@ fn mistakes_are_refused_at_apply_by_name() {
     );
     assert_mentions(&refusal(json!({"sink": {"stdout": {}}})), &["spec.sink", "exactly one of"]);
     assert_mentions(&refusal(source(json!({"topicPattern": "a"}))), &["exactly one of topics, topicPattern"]);
+    assert_mentions(
+        &refusal(json!({"pod": {"env": [{"name": "LD_PRELOAD", "value": "x"}]}})),
+        &["spec.pod.env[0].name"],
+    );
+    assert_mentions(&refusal(json!({"pod": {"hostNetwork": true}})), &["spec.pod.hostNetwork"]);
     assert_mentions(&refusal(json!({"shards": 0})), &["spec.shards"]);
     assert_mentions(&refusal(json!({"checkpoint": {"interval": "soon"}})), &["spec.checkpoint.interval"]);
     assert_mentions(&refusal(sink(json!({"compression": "lz4"}))), &["spec.sink.kafka.compression", "Lz4"]);
@@ -46,6 +51,8 @@ fn mistakes_are_refused_at_apply_by_name() {
 fn a_missing_secret_a_wrong_password_and_an_unknown_topic_show_and_heal() {
     let (namespace, topic) = (Namespace::new("login"), Topic::absent("login"));
     let sasl = json!({"username": {"value": "scram"}, "password": secret_ref("login", "password")});
+    let stranger = namespace.beside("stranger");
+    stranger.set_secret("login", json!({"password": "scram-512-secret"}));
     namespace.apply(&topic.mirror([source(json!({"bootstrapServers": [lab("KAFKA_SASL_BOOTSTRAP")], "sasl": sasl}))]));
     assert_shows(&namespace, "SecretMissing", &["Secret login does not exist"]);
     namespace.set_secret("login", json!({"pasword": "hunter2"}));

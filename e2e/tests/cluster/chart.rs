@@ -19,12 +19,11 @@ fn the_install_manifest_matches_the_chart() {
 
 #[test]
 fn the_packaged_chart_installs_where_pods_must_be_restricted() {
-    // A second operator that saw Pipelines would manage them too.
-    let (namespace, packages) = (Namespace::with_the_operator_to_itself("packaged"), tempfile::TempDir::new().unwrap());
+    let (namespace, packages) = (Namespace::new("packaged"), tempfile::TempDir::new().unwrap());
     let directory = packages.path().to_str().unwrap();
     command("helm", &["package", "charts/penstock", "--destination", directory]);
     let package = format!("{directory}/penstock-{}.tgz", env!("CARGO_PKG_VERSION"));
-    let values = "crd.install=false,operator.replicas=2,imagePullSecrets[0].name=registry";
+    let values = "crd.install=false,namespaceScoped=true,networkPolicy.enabled=true,operator.replicas=2,imagePullSecrets[0].name=registry";
     command("helm", &["install", &namespace.name, &package, "--namespace", &namespace.name, "--set", values, "--wait"]);
 
     let leader = || {
@@ -42,6 +41,16 @@ fn the_packaged_chart_installs_where_pods_must_be_restricted() {
     assert_mentions(
         &namespace.kubectl(&["get", "deployments", "-o", "yaml"]),
         &["--worker-image-pull-secret=registry", "- name: registry"],
+    );
+    let account = format!("--as=system:serviceaccount:{0}:{0}-penstock", namespace.name);
+    let may_read_secrets =
+        |place: &str| attempt("kubectl", &["auth", "can-i", "list", "secrets", &account, "-n", place], b"").is_ok();
+    assert!(may_read_secrets(&namespace.name) && !may_read_secrets("default"));
+    assert!(!namespace.kubectl(&["logs", "-l", "app.kubernetes.io/name=penstock"]).contains("orbidden"));
+    assert_eq!(namespace.get("networkpolicies")["items"][0]["spec"]["policyTypes"], json!(["Ingress"]));
+    assert_mentions(
+        &attempt("helm", &["template", &package, "--set", "workers.holdImages=true"], b"").unwrap_err(),
+        &["holdImages"],
     );
     command("helm", &["uninstall", &namespace.name, "--namespace", &namespace.name, "--wait"]);
 }

@@ -54,6 +54,46 @@ fn an_edit_rolls_the_pods_and_what_is_deleted_is_put_back() {
 }
 
 #[test]
+fn the_plugin_follows_kubeconfig_context_and_namespace_and_watches() {
+    let (namespace, topic) = (Namespace::new("plugin"), Topic::absent("plugin"));
+    namespace.apply(&topic.mirror([json!({"suspend": true})]));
+    namespace.until("the status", |seen| seen.is("Suspended"));
+    let directory = tempfile::TempDir::new().unwrap();
+    let config = directory.path().join("config").display().to_string();
+    std::fs::copy(lab("KUBECONFIG"), &config).unwrap();
+    command(
+        "kubectl",
+        &[
+            "config",
+            "--kubeconfig",
+            &config,
+            "set-context",
+            "there",
+            "--cluster=kubernetes",
+            "--user=kubernetes-super-admin",
+            "--namespace",
+            &namespace.name,
+        ],
+    );
+    assert_mentions(
+        &attempt("penstock", &["status", "test", "--kubeconfig", &config], b"").unwrap_err(),
+        &["no Pipeline test in namespace default"],
+    );
+
+    let arguments = ["status", "test", "--kubeconfig", &config, "--context", "there", "--watch", "-o", "json"];
+    let mut watch =
+        std::process::Command::new("penstock").args(arguments).stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let lines = std::io::BufRead::lines(std::io::BufReader::new(watch.stdout.take().unwrap()));
+    let mut generations =
+        lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap()["observedGeneration"].take());
+    assert_eq!(generations.next(), Some(json!(1)));
+    namespace.scale(2);
+    assert!(generations.any(|generation| generation == 2));
+    namespace.kubectl(&["delete", PIPELINE]);
+    assert!(watch.wait().unwrap().success());
+}
+
+#[test]
 fn a_worker_answers_only_to_its_pipelines_token_and_has_none_for_kubernetes() {
     let (namespace, topic) = (Namespace::new("token"), Topic::new("token", 1));
     topic.say(0, "a");

@@ -2,8 +2,11 @@
 
 mod bad_input;
 mod buckets;
+mod change;
 mod chart;
 mod in_doubt;
 mod lifecycle;
+mod monitoring;
+mod recovery;
 mod scaling;
 mod status;

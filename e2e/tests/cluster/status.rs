@@ -22,8 +22,7 @@ fn checkpoints_advance_with_input_and_without_it_nothing_is_written() {
         |offsets| *offsets == json!([6]),
     );
 
-    let stored = topic.checkpoints().read().into_iter().rfind(|entry| entry["key"] == bytes("state")).unwrap();
-    let last: Value = serde_json::from_str(&text(&stored["value"])).unwrap();
+    let last = topic.checkpoint();
     let idle = namespace.until("the last checkpoint to show", |seen| {
         checkpoint(seen) == last["checkpointId"].as_u64() && seen.status()["lag"]["records"] == 0
     });

@@ -1,7 +1,7 @@
 use crate::support::*;
 
 /// A topic whose words have been mirrored by a run, with one shard, that has since stopped.
-fn mirrored(stem: &str, partitions: &[&str]) -> (Topic, Value) {
+pub fn mirrored(stem: &str, partitions: &[&str]) -> (Topic, Value) {
     let topic = Topic::new(stem, partitions.len() as u32);
     (0..).zip(partitions).for_each(|(partition, words)| topic.say(partition, words));
     let spec = topic.mirror([json!({"shards": 1})]);
@@ -12,9 +12,8 @@ fn mirrored(stem: &str, partitions: &[&str]) -> (Topic, Value) {
 }
 
 /// Stores a changed copy of shard 0's checkpoint.
-fn forge_checkpoint(topic: &Topic, positions: Value) {
-    let newest = topic.checkpoints().read().into_iter().rfind(|entry| entry["key"] == bytes("state")).unwrap();
-    let forged = merged(serde_json::from_str(&text(&newest["value"])).unwrap(), json!({"positions": positions}));
+pub fn forge_checkpoint(topic: &Topic, positions: Value) {
+    let forged = merged(topic.checkpoint(), json!({"positions": positions}));
     topic.checkpoints().produce([json!({"partition": 1, "key": bytes("state"), "value": bytes(forged.to_string())})]);
 }
 

@@ -4,6 +4,8 @@ mod contract;
 mod exactly_once;
 mod fidelity;
 mod incidents;
+mod least_privilege;
 mod positions;
+mod recovery;
 mod security;
 mod topics;

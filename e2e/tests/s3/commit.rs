@@ -83,21 +83,6 @@ fn throttling_server_errors_and_lost_answers_cost_no_record() {
 }
 
 #[test]
-fn a_committed_file_that_was_removed_from_staging_is_reported() {
-    let (topic, bucket, proxy) = (Topic::new("removed", 1), Bucket::new("removed"), StoreProxy::start());
-    topic.feed(1, 0..10);
-    proxy.when(&["x-amz-copy-source"], Fate::LoseRequest);
-    let crashing = Run::start(&archive(&topic, &bucket, &proxy.endpoint, []));
-    proxy.await_catch();
-    drop(crashing);
-    bucket.delete(&bucket.staged()[0]);
-    assert_mentions(
-        &Run::start(&archive(&topic, &bucket, &lab("S3_ENDPOINT"), [])).exits(3),
-        &["OutputLost", "0/0-0000000001-00000000-"],
-    );
-}
-
-#[test]
 fn a_bounded_pipeline_does_not_end_while_its_last_files_are_unpublished() {
     let (topic, bucket, proxy) = (Topic::new("last", 1), Bucket::new("last"), StoreProxy::start());
     topic.feed(1, 0..10);

@@ -6,4 +6,5 @@ mod commit;
 mod contract;
 mod drift;
 mod reading;
+mod recovery;
 mod writing;

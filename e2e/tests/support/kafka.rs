@@ -75,6 +75,12 @@ impl Topic {
         self.named(format!("penstock.{}.checkpoints", self.name))
     }
 
+    /// The newest checkpoint of the last shard that has one.
+    pub fn checkpoint(&self) -> Value {
+        let stored = self.checkpoints().read().into_iter().rfind(|entry| entry["key"] == bytes("state")).unwrap();
+        serde_json::from_str(&text(&stored["value"])).unwrap()
+    }
+
     /// A spec that mirrors this topic within its cluster, with patches.
     pub fn mirror(&self, patches: impl IntoIterator<Item = Value>) -> Value {
         let spec = json!({

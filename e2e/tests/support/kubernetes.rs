@@ -75,6 +75,25 @@ impl Namespace {
         Self::create(stem, Box::new(OPERATOR.write()))
     }
 
+    /// A second namespace in the same test.
+    pub fn beside(&self, stem: &str) -> Self {
+        Self::create(stem, Box::new(()))
+    }
+
+    /// Runs `kubectl penstock VERB test …`, with `typed` as its input.
+    pub fn try_plugin(&self, arguments: &[&str], typed: &str) -> Result<String, String> {
+        attempt(
+            "kubectl",
+            &[&["penstock", arguments[0], "test", "-n", &self.name], &arguments[1..]].concat(),
+            typed.as_bytes(),
+        )
+    }
+
+    #[track_caller]
+    pub fn plugin(&self, arguments: &[&str]) -> String {
+        self.try_plugin(arguments, "").unwrap()
+    }
+
     /// Every namespace enforces the `restricted` Pod Security level.
     fn create(stem: &str, turn: Box<dyn Any>) -> Self {
         lab("KUBECONFIG");

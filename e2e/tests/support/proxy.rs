@@ -29,6 +29,7 @@ pub enum Loss {
 struct Rules {
     loss: Option<Loss>,
     holds_fences: bool,
+    write_delay: std::time::Duration,
     lost: usize,
     codecs: Vec<u8>,
 }
@@ -56,7 +57,12 @@ impl KafkaProxy {
 
     pub fn heal(&self) {
         let mut rules = self.rules.lock();
-        (rules.loss, rules.holds_fences) = (None, false);
+        (rules.loss, rules.holds_fences, rules.write_delay) = Default::default();
+    }
+
+    /// Makes the broker slow to take output.
+    pub fn delay_writes(&self, delay: std::time::Duration) {
+        self.rules.lock().write_delay = delay;
     }
 
     pub fn lost(&self) -> usize {
@@ -91,7 +97,10 @@ fn relay(client: TcpStream, broker: SocketAddr, rules: &Arc<Mutex<Rules>>) {
             }
             INIT_PRODUCER_ID if rules.holds_fences => Verdict::Disconnect,
             PRODUCE => {
-                rules.codecs.extend(codec(frame));
+                let (codec, delay) = (codec(frame), rules.write_delay);
+                rules.codecs.extend(codec);
+                drop(rules);
+                std::thread::sleep(if codec.is_some() { delay } else { Default::default() });
                 Verdict::Pass
             }
             _ => Verdict::Pass,

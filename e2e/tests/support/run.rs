@@ -35,6 +35,15 @@ impl Run {
         Self { child, directory }
     }
 
+    /// Runs into an incident, and gives the spec with `answer` to it added.
+    #[track_caller]
+    pub fn answering(spec: &Value, answer: Value) -> Value {
+        let log = Self::start(spec).exits(3);
+        let id = log.rsplit("(incident ").next().unwrap().split(')').next().unwrap();
+        let answers: Vec<Value> = items(&spec["recover"]).cloned().chain([merged(answer, json!({"id": id}))]).collect();
+        merged(spec.clone(), json!({"recover": answers}))
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.directory.path().join("stderr")).unwrap()
     }

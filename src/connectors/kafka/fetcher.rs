@@ -14,7 +14,7 @@ use tracing::warn;
 use super::client::{Consumer, explain, serve_events};
 use super::cluster::partition_list;
 use super::ffi::{self, Messages, PartitionQueue};
-use crate::model::{Partition, Problem, ProblemReason};
+use crate::model::{Partition, Problem, ProblemReason, Skip};
 
 /// Where a fetcher is to start.
 #[derive(Clone, Debug)]
@@ -53,6 +53,8 @@ pub(super) struct Progress {
     pub(super) stopped: bool,
     /// Kept until the partition gives something again.
     pub(super) fault: Option<(Fault, Instant)>,
+    /// A jump that the lane has yet to hand out. Nothing after it is, until then.
+    skip: Option<Skip>,
     /// The broker has yet to be asked whether it still has the anchor.
     unverified: bool,
 }
@@ -92,6 +94,7 @@ impl FetcherRegistry {
             fetching: false,
             stopped: false,
             fault: None,
+            skip: None,
             unverified: false,
         };
         let stop = stop.unwrap_or(i64::MAX);
@@ -161,6 +164,18 @@ impl Fetcher {
         (progress.anchor, progress.fault) = (None, None);
     }
 
+    /// Moves a fetcher that is not fetching past an incident.
+    pub(super) fn jump(&self, to: i64, skip: Skip) {
+        let mut progress = self.progress.lock();
+        (progress.next, progress.anchor, progress.fault, progress.skip) = (to, None, None, Some(skip));
+    }
+
+    /// The last jump and where it led, once.
+    pub(super) fn take_skip(&self) -> Option<(Skip, i64)> {
+        let mut progress = self.progress.lock();
+        progress.skip.take().map(|skip| (skip, progress.next))
+    }
+
     /// Stops fetching, and frees what was fetched but not yet handed out.
     pub(super) fn pause(&self) {
         self.unassign(&mut self.queue.lock(), &mut self.progress.lock());
@@ -209,7 +224,7 @@ impl Fetcher {
         let mut queue = self.queue.lock();
         {
             let progress = self.progress.lock();
-            if !progress.fetching || progress.unverified {
+            if !progress.fetching || progress.unverified || progress.skip.is_some() {
                 return None;
             }
         }

@@ -4,7 +4,7 @@ use crate::model::GrantId;
 /// A ready worker of revision `r1` that runs these shards, each under a grant named `old`.
 pub(in crate::operator) fn worker(name: &str, shards: &[u16]) -> Worker {
     let held = |shard: &u16| {
-        let grant = Grant { shard: ShardId(*shard), id: GrantId("1-old".into()), floor: Floor::default() };
+        let grant = Grant { shard: ShardId(*shard), id: GrantId("1-old".into()), floor: Floor::default(), history: 0 };
         (
             ShardId(*shard),
             ShardReport {
@@ -50,7 +50,7 @@ pub(in crate::operator) fn held<'a>(fleet: &'a mut Fleet, pod: &str, shard: u16)
 
 /// The plan as "a: 0 1*", where a star marks a fresh grant.
 fn plan_at(fleet: &mut Fleet, now: Instant) -> String {
-    let grants = fleet.plan(now, |shard, floor| Grant { shard, id: GrantId("3-fresh".into()), floor });
+    let grants = fleet.plan(now, |shard, floor| Grant { shard, id: GrantId("3-fresh".into()), floor, history: 0 });
     let show = |grant: &Grant| format!(" {}{}", grant.shard, if grant.id.0 == "3-fresh" { "*" } else { "" });
     grants
         .iter()
@@ -122,5 +122,17 @@ fn only_a_pod_that_has_logged_in_and_is_staying_gets_shards() {
     let mut fleet = fleet(2, [worker("a", &[]), worker("b", &[]), worker("c", &[])]);
     report(&mut fleet, "a").ready = false;
     fleet.workers.get_mut("b").unwrap().pod.is_terminating = true;
+    assert_eq!(plan(&mut fleet), "a:, b:, c: 0* 1*");
+}
+
+#[test]
+fn a_rewind_starts_only_when_every_earlier_pod_has_let_go() {
+    let mut fleet = fleet(2, [worker("a", &[0]), worker("b", &[1]), worker("c", &[])]);
+    fleet.rewind = Some("fix".into());
+    assert_eq!(plan(&mut fleet), "a: 0, b: 1, c:");
+    report(&mut fleet, "c").rewind_id = Some("fix".into());
+    report(&mut fleet, "a").shards.clear();
+    assert_eq!(plan(&mut fleet), "a:, b:, c:");
+    report(&mut fleet, "b").shards.clear();
     assert_eq!(plan(&mut fleet), "a:, b:, c: 0* 1*");
 }

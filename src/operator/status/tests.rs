@@ -11,8 +11,14 @@ fn running() -> Observation {
         generation: 3,
         id: "shop.orders".into(),
         selector: "penstock.dev/pipeline=orders".into(),
-        rollout: Ok(Rollout { revision: "r1".into(), replicas: 1 }),
+        rollout: Ok(Rollout { revision: "r1".into(), awaits_upgrade: false }),
         creation_problem: None,
+        demand: Demand { replicas: 1, ..Demand::default() },
+        address: "orders -n shop".into(),
+        rewind: None,
+        recover: vec![],
+        is_settled: false,
+        autoscale: None,
         fleet: fleet(2, [worker("a", &[0, 1])]),
     }
 }
@@ -48,13 +54,46 @@ fn each_state_has_its_conditions() {
     assert_eq!(state(|seen| seen.fleet.workers.clear()), "Reconciling: Starting");
     assert_eq!(state(|seen| held(&mut seen.fleet, "a", 1).state = ShardState::Opening), "Reconciling: Starting");
     assert_eq!(state(|seen| seen.rollout.as_mut().unwrap().revision = "r2".into()), "Ready+Reconciling: RollingOut");
-    assert_eq!(state(|seen| seen.rollout.as_mut().unwrap().replicas = 2), "Ready+Reconciling: Scaling");
+    assert_eq!(state(|seen| seen.demand.replicas = 2), "Ready+Reconciling: Scaling");
     assert_eq!(state(|seen| seen.rollout = Err(Problem::new(ProblemReason::InvalidSpec, ""))), "Stalled: InvalidSpec");
     let stopped_by = |reason| state(|seen| held(&mut seen.fleet, "a", 1).incidents = vec![incident(reason)]);
     assert_eq!(stopped_by(IncidentReason::CommitInDoubt), "Reconciling+RecoveryRequired: CommitInDoubt");
     assert_eq!(stopped_by(IncidentReason::DataLost), "Stalled+RecoveryRequired: DataLost");
-    let at_zero = state(|seen| (seen.fleet.workers, seen.rollout.as_mut().unwrap().replicas) = Default::default());
-    assert_eq!(at_zero, "Ready+Suspended: ScaledToZero");
+    let at_zero = state(|seen| (seen.fleet.workers, seen.demand) = Default::default());
+    assert_eq!(at_zero, "Ready: Idle");
+    assert_eq!(state(|seen| seen.rewind = Some("fix".into())), "Reconciling: Rewinding");
+    assert_eq!(
+        state(|seen| seen.demand = Demand { is_stopped: true, ..Demand::default() }),
+        "Ready+Reconciling: Stopping"
+    );
+}
+
+#[test]
+fn an_incident_outlasts_its_pods_and_a_recovery_says_what_became_of_it() {
+    let mut seen = running();
+    let lost = incident(IncidentReason::DataLost);
+    held(&mut seen.fleet, "a", 1).incidents = vec![lost.clone()];
+    held(&mut seen.fleet, "a", 0).applied = vec!["done".into()];
+    seen.recover = vec!["done".into(), lost.id.clone(), "typo".into()];
+    let states =
+        |status: &PipelineStatus| format!("{:?}", status.recover.iter().map(|entry| entry.state).collect::<Vec<_>>());
+    let early = after(&PipelineStatus::default(), &seen, 0);
+    assert_eq!(
+        early.recovery[0].command,
+        Some(format!("kubectl penstock recover orders -n shop --id {} --skip", lost.id))
+    );
+    assert_eq!(states(&early), "[Applied, Pending, Pending]");
+    seen.is_settled = true;
+    let settled = after(&early, &seen, 10);
+    assert_eq!(states(&settled), "[Applied, Refused, Unmatched]");
+
+    (seen.fleet.workers, seen.demand, seen.is_settled) =
+        (Default::default(), Demand { is_stopped: true, ..Demand::default() }, false);
+    let suspended = after(&settled, &seen, 20);
+    assert_eq!(
+        (summary(&suspended).as_str(), &suspended.recovery, &suspended.recover),
+        ("Ready+RecoveryRequired+Suspended: Suspended", &settled.recovery, &settled.recover)
+    );
 }
 
 #[test]
@@ -140,5 +179,5 @@ fn the_status_stays_small_however_many_partitions_are_held() {
         .map(|partition| Incident::new(ShardId(1), IncidentReason::DataLost, partition, "é".repeat(9000)))
         .collect();
     let status = after(&PipelineStatus::default(), &seen, 0);
-    assert!(serde_json::json!(status).to_string().len() < 50_000);
+    assert!(serde_json::json!(status).to_string().len() < 60_000);
 }

@@ -7,7 +7,7 @@ pub(crate) mod protocol;
 mod targets;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use prometheus_client::metrics::counter::Counter;
@@ -33,6 +33,7 @@ pub struct KafkaSink {
     checkpoint_topic: String,
     id_prefix: String,
     settings: SinkSettings,
+    budget: Arc<Budget>,
     zero_timestamps: Counter,
 }
 
@@ -44,6 +45,7 @@ impl KafkaSink {
         let cluster =
             Arc::new(Cluster::new(&Settings::new("sink", spec.connection(), secrets)?, &id_prefix, End::LastStable)?);
         let targets = Arc::new(Targets::new(Arc::clone(&cluster), spec, &checkpoint_topic));
+        let budget = Arc::new(Budget { limit_bytes: settings.buffer_bytes, used_bytes: AtomicUsize::new(0) });
         let zero_timestamps = Counter::default();
         let producers = ProducerFactory {
             settings: cluster.settings.clone(),
@@ -51,7 +53,7 @@ impl KafkaSink {
             compression: spec.compression.unwrap_or_default(),
             interval: settings.interval,
             largest_record_bytes: settings.record_bytes.max(LARGEST_DOCUMENT_BYTES),
-            budget: Arc::new(Budget { limit_bytes: settings.buffer_bytes, used_bytes: AtomicUsize::new(0) }),
+            budget: Arc::clone(&budget),
             targets: Arc::clone(&targets),
             zero_timestamps: zero_timestamps.clone(),
         };
@@ -71,6 +73,7 @@ impl KafkaSink {
             checkpoint_topic,
             id_prefix,
             settings,
+            budget,
             zero_timestamps,
         })
     }
@@ -88,6 +91,10 @@ impl Sink for KafkaSink {
             "Records whose timestamp 0 was written as 1 ms",
             self.zero_timestamps.clone(),
         );
+    }
+
+    fn buffered_bytes(&self) -> usize {
+        self.budget.used_bytes.load(Ordering::Relaxed)
     }
 
     async fn connect(&self) -> Result<Destination, Problem> {

@@ -122,7 +122,7 @@ pub(super) fn resolve(cluster: &Cluster, plan: &Plan, stored: Option<Bounds>) ->
 }
 
 /// The offsets that `position` means, in those of `partitions` that it says anything about.
-fn locate(
+pub(super) fn locate(
     cluster: &Cluster,
     position: &Position,
     partitions: &[Partition],

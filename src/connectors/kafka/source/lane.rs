@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::super::fetcher::Fetcher;
 use super::super::ffi::Messages;
-use crate::model::{Partition, Problem, Record, ShardId};
+use crate::model::{Partition, Problem, Record, ShardId, Skip};
 use crate::ports::{Batch, SourceLane};
 
 /// Reads one Kafka partition.
@@ -28,6 +28,7 @@ impl KafkaLane {
 pub struct KafkaBatch<'lane> {
     topic: &'lane str,
     messages: Option<Messages>,
+    skip: Option<Skip>,
     watermark: i64,
 }
 
@@ -44,8 +45,12 @@ impl SourceLane for KafkaLane {
 
     fn poll(&mut self, max_records: usize, timeout: Duration) -> Result<Option<KafkaBatch<'_>>, Problem> {
         let topic = &self.fetcher.partition.topic;
+        if let Some((skip, watermark)) = self.fetcher.take_skip() {
+            self.next = watermark;
+            return Ok(Some(KafkaBatch { topic, messages: None, skip: Some(skip), watermark }));
+        }
         if std::mem::take(&mut self.start_is_new) {
-            return Ok(Some(KafkaBatch { topic, messages: None, watermark: self.next }));
+            return Ok(Some(KafkaBatch { topic, messages: None, skip: None, watermark: self.next }));
         }
         if self.next >= self.fetcher.stop {
             self.finished = true;
@@ -53,7 +58,7 @@ impl SourceLane for KafkaLane {
         }
         Ok(self.fetcher.poll(max_records, timeout).map(|(messages, watermark)| {
             self.next = watermark;
-            KafkaBatch { topic, messages: Some(messages), watermark }
+            KafkaBatch { topic, messages: Some(messages), skip: None, watermark }
         }))
     }
 
@@ -75,5 +80,9 @@ impl Batch for KafkaBatch<'_> {
 
     fn watermark(&self) -> i64 {
         self.watermark
+    }
+
+    fn skip(&self) -> Option<&Skip> {
+        self.skip.as_ref()
     }
 }

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod group;
+mod landing;
 mod lane;
 mod position;
 mod reader;
@@ -24,7 +25,7 @@ use super::blocking;
 use super::client::Settings;
 use super::cluster::Cluster;
 use crate::api::{KafkaSourceSpec, Position, Secrets, TopicSelection};
-use crate::model::{Partition, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks};
+use crate::model::{Landing, Partition, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks};
 use crate::ports::{Framing, Lifecycle, Source, SourceContext, SourceEvent, SourceStatus};
 
 /// Reads committed records from Kafka topics, with a lane for each partition. It joins no consumer group.
@@ -113,6 +114,19 @@ impl Source for KafkaSource {
             reader.is_stale = true;
         }
         Ok(())
+    }
+
+    fn locate(&mut self, position: Value) -> BoxFuture<'static, Result<Landing, Problem>> {
+        let (known, plan) = (
+            self.reader.active().map(|reader| (Arc::clone(&reader.cluster), reader.shard_count)),
+            Arc::clone(&self.plan),
+        );
+        blocking(move || {
+            let position = serde_json::from_value(position)
+                .map_err(|error| Problem::new(ProblemReason::InvalidSpec, format!("not a position: {error}")))?;
+            known.and_then(|(cluster, shards)| landing::land(&cluster, &plan, &position, shards))
+        })
+        .boxed()
     }
 
     fn seek(&mut self, shard: ShardId, positions: &Positions, remedies: &Remedies) -> Result<(), Problem> {

@@ -25,7 +25,7 @@ const MOST_PROBLEMS: usize = 8;
 
 pub(super) struct Reader {
     plan: Arc<Plan>,
-    shard_count: u16,
+    pub(super) shard_count: u16,
     slots: usize,
     pub(super) shards: BTreeMap<ShardId, ShardReader>,
     pub(super) bounds: Option<Bounds>,
@@ -239,6 +239,13 @@ impl Reader {
                 .iter()
                 .flat_map(|bounds| bounds.unresolved(&self.plan))
                 .any(|topic| survey.topics.contains_key(topic)),
+            buffered_bytes: self
+                .shards
+                .values()
+                .flat_map(|shard| shard.lanes.values())
+                .filter(|lane| lane.fetcher.progress().fetching)
+                .count()
+                * LANE_BYTES,
             topics: Arc::clone(&survey.shapes),
             shards: self.shards.iter().map(|(shard, reader)| (*shard, reader.status(survey))).collect(),
         }

@@ -9,7 +9,7 @@ use super::bounds::Bounds;
 use super::lane::KafkaLane;
 use super::position::Restored;
 use super::survey::Survey;
-use crate::model::{Incident, IncidentReason, Lag, Notice, Partition, Problem, Remedies, ShardId};
+use crate::model::{Incident, IncidentReason, Lag, Notice, Partition, Problem, Remedies, ShardId, Skipped};
 use crate::ports::{ShardStatus, SourceEvent};
 
 const FAULT_RETRY: Duration = Duration::from_secs(2);
@@ -95,14 +95,15 @@ impl ShardReader {
             return Ok(true);
         }
         let (resolved_in, limits) = bounds.of(partition).unzip();
-        let limits = limits.unwrap_or_default();
-        let position = match self.restored.get(partition) {
+        let mut limits = limits.unwrap_or_default();
+        let mut position = match self.restored.get(partition) {
             Ok(position) => position.cloned(),
             Err(key) => {
                 let message = format!(
                     "{partition} is held: the checkpoint's entry {key:?} is malformed, so its position is unknown"
                 );
-                self.hold(partition, IncidentReason::CheckpointUnreadable, &key, message);
+                let incident = self.incident(partition, IncidentReason::CheckpointUnreadable, &key, message);
+                self.held.insert(partition.clone(), Incident { position_key: Some(partition.to_string()), ..incident });
                 return Ok(true);
             }
         };
@@ -110,11 +111,17 @@ impl ShardReader {
             return Ok(true);
         }
         let Some(topic) = survey.topics.get(&*partition.topic) else { return Ok(false) };
+        let mut skip = None;
         if let Some(known_id) =
             position.as_ref().map(|position| position.topic_id.as_str()).or(resolved_in).filter(|id| *id != topic.id)
         {
-            self.hold_as_recreated(partition, known_id, &topic.id);
-            return Ok(true);
+            match self.remedies.skip(self.recreated(partition, known_id, &topic.id), Skipped::default()) {
+                Ok(allowed) => (skip, position, limits.start, limits.requested) = (Some(allowed), None, None, None),
+                Err(incident) => {
+                    self.held.insert(partition.clone(), incident);
+                    return Ok(true);
+                }
+            }
         }
         let Some(available) = survey.ranges.get(partition) else { return Ok(false) };
         let start = match (&position, limits.start) {
@@ -133,6 +140,7 @@ impl ShardReader {
             );
             events.push(SourceEvent::Notice(Notice::new("StartClamped", message)));
         }
+        skip.into_iter().for_each(|skip| fetcher.jump(real, skip));
         let fetcher = Arc::new(fetcher);
         events.push(SourceEvent::LaneAdded(KafkaLane::new(self.shard, Arc::clone(&fetcher), position.is_none())));
         let control = LaneControl {
@@ -165,9 +173,9 @@ impl ShardReader {
             if progress.next >= lane.fetcher.stop || progress.stopped {
                 continue;
             }
-            if lane.topic_id != topic.id {
+            let incident = if lane.topic_id != topic.id {
                 let known_id = lane.topic_id.clone();
-                self.hold_as_recreated(&partition, &known_id, &topic.id);
+                self.recreated(&partition, &known_id, &topic.id)
             } else if let Some((Fault::OutOfRange(detail), _)) = &progress.fault
                 && survey.answers >= *lane.awaited_survey.get_or_insert_with(&mut request_survey)
                 && let Some(available) = survey.ranges.get(&partition)
@@ -190,27 +198,38 @@ impl ShardReader {
                         available.end
                     )
                 };
-                self.hold(&partition, IncidentReason::DataLost, &next.to_string(), message);
+                lane.awaited_survey = None;
+                let fetcher = Arc::clone(&lane.fetcher);
+                let to = next.min(available.end).max(available.start).min(fetcher.stop);
+                let counts = Skipped { lost_records: u64::try_from(to - next).unwrap_or(0), ..Skipped::default() };
+                match self
+                    .remedies
+                    .skip(self.incident(&partition, IncidentReason::DataLost, &next.to_string(), message), counts)
+                {
+                    Ok(skip) => {
+                        fetcher.jump(to, skip);
+                        continue;
+                    }
+                    Err(incident) => incident,
+                }
             } else {
                 continue;
-            }
+            };
+            self.held.insert(partition.clone(), incident);
             self.lanes[&partition].fetcher.stop();
             events.push(SourceEvent::LaneRevoked(self.shard, partition));
         }
     }
 
-    fn hold_as_recreated(&mut self, partition: &Partition, known_id: &str, id: &str) {
+    fn recreated(&self, partition: &Partition, known_id: &str, id: &str) -> Incident {
         let message = format!(
-            "{partition} is held: the topic was deleted and created again (its id was {known_id}, and is {id}), so its position means nothing"
+            "the topic of {partition} was deleted and created again (its id was {known_id}, and is {id}). Skipping reads the new one from its beginning"
         );
-        self.hold(partition, IncidentReason::SourceChanged, id, message);
+        self.incident(partition, IncidentReason::SourceChanged, id, message)
     }
 
-    fn hold(&mut self, partition: &Partition, reason: IncidentReason, occasion: &str, message: String) {
-        self.held.insert(
-            partition.clone(),
-            self.remedies.incident(self.shard, reason, format!("{partition}/{occasion}"), message),
-        );
+    fn incident(&self, partition: &Partition, reason: IncidentReason, occasion: &str, message: String) -> Incident {
+        self.remedies.incident(self.shard, reason, format!("{partition}/{occasion}"), message)
     }
 
     /// Whether `partition` has yet to be read to `stop`.

@@ -19,7 +19,11 @@ impl Budget {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.held.load(Relaxed) + self.uploading.load(Relaxed) <= self.limit
+        self.used() <= self.limit
+    }
+
+    pub(super) fn used(&self) -> usize {
+        self.held.load(Relaxed) + self.uploading.load(Relaxed)
     }
 }
 

@@ -78,6 +78,10 @@ impl Sink for S3Sink {
         );
     }
 
+    fn buffered_bytes(&self) -> usize {
+        self.layout.staging.budget.used()
+    }
+
     async fn connect(&self) -> Result<Destination, Problem> {
         self.look(Slot::Origin).await?;
         self.probed.get_or_try_init(|| protocol::probe(self.bucket.as_ref(), &self.state_prefix)).await?;

@@ -17,7 +17,8 @@ use super::position::{POSITION_KEY, Position};
 use super::reader::{Halt, Reader};
 use crate::api::FileFormat;
 use crate::model::{
-    Identity, IncidentReason, Partition, Positions, Problem, ProblemReason, Progress, Remedies, ShardId, TopicShape,
+    Identity, Incident, IncidentReason, Partition, Positions, Problem, ProblemReason, Progress, Remedies, ShardId,
+    TopicShape,
 };
 use crate::ports::{ShardStatus, SourceContext, SourceEvent, SourceStatus};
 
@@ -49,6 +50,10 @@ impl Drop for Started {
     }
 }
 
+fn turns(context: &SourceContext) -> usize {
+    (context.buffer_bytes / READER_BYTES).clamp(1, context.shards.into())
+}
+
 impl Backfill {
     pub(super) fn open(catalog: &Arc<Catalog>, reading: Reading, context: SourceContext) -> Self {
         let ((counts, census), census_trouble) = (watch::channel(Census::default()), Trouble::default());
@@ -61,7 +66,7 @@ impl Backfill {
         Self {
             catalog: Arc::clone(catalog),
             reading: Arc::new(reading),
-            turns: Arc::new(Semaphore::new((context.buffer_bytes / READER_BYTES).clamp(1, context.shards.into()))),
+            turns: Arc::new(Semaphore::new(turns(&context))),
             context,
             census,
             census_trouble,
@@ -88,8 +93,8 @@ impl Backfill {
         };
         let Some(position) = position else {
             let message = "the shard's place in the listing is malformed in its checkpoint";
-            pipe.state.lock().ending =
-                Some(Err(remedies.incident(shard, IncidentReason::CheckpointUnreadable, POSITION_KEY, message)));
+            let incident = remedies.incident(shard, IncidentReason::CheckpointUnreadable, POSITION_KEY, message);
+            pipe.state.lock().ending = Some(Err(Incident { position_key: Some(POSITION_KEY.to_owned()), ..incident }));
             return Ok(());
         };
         pipe.state.lock().latest.end = position.clone();
@@ -205,6 +210,7 @@ impl Backfill {
             idle_shards: ShardId::all(self.context.shards).filter(|shard| !has_work(shard)).collect(),
             complete: self.bounds.is_some() && (census.is_complete || census.emptiness.is_some()),
             bounds_due: false,
+            buffered_bytes: (turns(&self.context) - self.turns.available_permits()) * READER_BYTES,
             topics: Arc::clone(&self.topics),
             shards: self.started.iter().map(shard_status).collect(),
         }

@@ -21,12 +21,12 @@ use self::backfill::Backfill;
 use self::catalog::Catalog;
 use self::census::Bounds;
 pub use self::lane::{S3Batch, S3Lane};
-use self::position::POSITION_KEY;
+use self::position::{POSITION_KEY, Position};
 use super::bucket::Bucket;
 use super::client::Settings;
 use crate::api::{S3SourceSpec, Secrets};
 use crate::format::{Input, TextOptions};
-use crate::model::{Identity, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks, short_digest};
+use crate::model::{Identity, Landing, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks, short_digest};
 use crate::ports::{FrameError, Framing, Lifecycle, RecordFramer, Source, SourceContext, SourceEvent, SourceStatus};
 
 type FramerFactory = Arc<dyn Fn(&str, Input) -> Result<Box<dyn RecordFramer>, FrameError> + Send + Sync>;
@@ -158,6 +158,20 @@ impl Source for S3Source {
         };
         self.backfill.active()?.bounds = Some(Bounds::deserialize(bounds).map_err(damaged)?);
         Ok(())
+    }
+
+    fn locate(&mut self, position: Value) -> BoxFuture<'static, Result<Landing, Problem>> {
+        let landing = self.backfill.active().and_then(|backfill| {
+            let start = |shard: ShardId| (shard, [(POSITION_KEY.to_owned(), json!(Position::default()))].into());
+            let landing = Landing {
+                positions: ShardId::all(backfill.shards()).map(start).collect(),
+                summary: "the first object, so all are read again".to_owned(),
+            };
+            (position["position"] == "Earliest")
+                .then_some(landing)
+                .ok_or_else(|| Problem::new(ProblemReason::InvalidSpec, "an S3 source can only go to Earliest"))
+        });
+        std::future::ready(landing).boxed()
     }
 
     fn seek(&mut self, shard: ShardId, positions: &Positions, remedies: &Remedies) -> Result<(), Problem> {

@@ -1,0 +1,39 @@
+{{- define "penstock.monitoringMetadata" -}}
+{{ include "penstock.metadata" . }}
+{{- with .Values.monitoring.labels }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- end }}
+
+{{- if .Values.monitoring.podMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata: {{- include "penstock.monitoringMetadata" . | nindent 2 }}
+spec:
+  namespaceSelector:
+    any: {{ not .Values.namespaceScoped }}
+  selector:
+    matchExpressions:
+      - {key: app.kubernetes.io/name, operator: In, values: [penstock, penstock-worker]}
+  podMetricsEndpoints:
+    - port: http
+      # The operator's series name the namespace of the Pipeline that they are about.
+      honorLabels: true
+      relabelings:
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_penstock_dev_pipeline], targetLabel: pipeline}
+{{- end }}
+{{- if .Values.monitoring.alertRules }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "penstock.monitoringMetadata" . | nindent 2 }}
+spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "penstock.monitoringMetadata" . | nindent 2 }}
+    grafana_dashboard: "1"
+data:
+  penstock.json: {{ .Files.Get "files/dashboard.json" | quote }}
+{{- end }}

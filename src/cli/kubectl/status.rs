@@ -1,0 +1,96 @@
+//! `penstock status`.
+
+use futures::TryStreamExt;
+use kube::runtime::watcher::watch_object;
+use serde_json::json;
+
+use super::table::table;
+use super::target::Selector;
+use super::{Output, say};
+use crate::api::PipelineStatus;
+use crate::operator::StoredPipeline;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Arguments {
+    #[command(flatten)]
+    selector: Selector,
+    /// Print it again whenever it changes
+    #[arg(long, short)]
+    watch: bool,
+    /// The form of the output
+    #[arg(long, short, value_enum, default_value = "table")]
+    output: Output,
+}
+
+pub(super) async fn show(arguments: Arguments) -> anyhow::Result<()> {
+    let target = arguments.selector.connect().await?;
+    let print = |status: &PipelineStatus| {
+        say(if arguments.output == Output::Json { json!(status).to_string() } else { describe(status) })
+    };
+    let mut shown = target.get().await?.status;
+    print(&shown)?;
+    if arguments.watch {
+        let mut changes = std::pin::pin!(watch_object(target.api::<StoredPipeline>(), &target.name));
+        while let Some(pipeline) = changes.try_next().await?.flatten() {
+            if pipeline.status != shown {
+                shown = pipeline.status;
+                print(&shown)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn describe(status: &PipelineStatus) -> String {
+    let Some(ready) = status.conditions.first() else {
+        return "The operator has not seen this Pipeline yet.".to_owned();
+    };
+    let mut lines = vec![format!("Ready: {} ({}): {}", ready.status, ready.reason, ready.message)];
+    lines.push(format!("Pods: {} of {} ready", status.ready_replicas.unwrap_or(0), status.replicas.unwrap_or(0)));
+    lines.extend(status.autoscale.iter().map(|chosen| format!("Autoscale: {} ({})", chosen.replicas, chosen.reason)));
+    lines.extend(status.lag.iter().map(|lag| format!("Lag: {} records, {} s", lag.records, lag.seconds)));
+    lines.extend(status.progress.iter().map(|done| {
+        format!(
+            "Progress: {} of {} objects, {} of {} bytes",
+            done.objects, done.total_objects, done.bytes, done.total_bytes
+        )
+    }));
+    lines.extend(
+        status
+            .skipped
+            .iter()
+            .filter(|skipped| **skipped != Default::default())
+            .map(|skipped| format!("Skipped: {}", json!(skipped))),
+    );
+    lines.extend(status.last_checkpoint.iter().map(|last| {
+        format!(
+            "Last checkpoint: {} of shard {}, at {}, in {}",
+            last.checkpoint_id, last.shard, last.time.0, last.duration
+        )
+    }));
+    let directives = status
+        .rewind
+        .iter()
+        .map(|rewind| ("Rewind", rewind))
+        .chain(status.recover.iter().map(|recover| ("Recovery", recover)));
+    lines.extend(directives.map(|(kind, directive)| {
+        format!("{kind} {}: {:?} {}", directive.id, directive.state, directive.message).trim_end().to_owned()
+    }));
+    let rows = status.shards.iter().map(|shard| {
+        let state = shard.state.map_or("-".to_owned(), |state| format!("{state:?}"));
+        [
+            shard.id.to_string(),
+            shard.pod.clone().unwrap_or("-".to_owned()),
+            state,
+            shard.epoch.to_string(),
+            shard.checkpoint_id.to_string(),
+        ]
+    });
+    lines.push(format!("\n{}\n", table(["SHARD", "POD", "STATE", "EPOCH", "CHECKPOINT"], rows)));
+    for incident in &status.recovery {
+        lines
+            .push(format!("{:?} in shard {} ({}): {}", incident.reason, incident.shard, incident.id, incident.message));
+        lines.extend(incident.command.iter().map(|command| format!("  To go on: {command}")));
+    }
+    lines.join("\n")
+}

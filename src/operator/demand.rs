@@ -1,0 +1,75 @@
+//! How many pods a Pipeline needs, and what for. No I/O.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::stored::StoredPipeline;
+use crate::api::{DirectiveState, INSPECT_ANNOTATION};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Demand {
+    pub(super) replicas: i32,
+    /// The user has stopped the pipeline. A pod that it has meanwhile is on an errand, and moves no record.
+    pub(super) is_stopped: bool,
+    /// The command line has asked for a pod, until a time.
+    pub(super) is_inspected: bool,
+}
+
+/// It reads the raw spec, so that a pipeline whose spec is invalid can still be suspended.
+pub(super) fn demand(pipeline: &StoredPipeline, now: Timestamp) -> Demand {
+    let (spec, status) = (&pipeline.spec, &pipeline.status);
+    let number = |value: &serde_json::Value| value.as_i64().and_then(|number| i32::try_from(number).ok());
+    let asked = match spec["autoscale"].is_object() {
+        true => status.autoscale.as_ref().map(|chosen| chosen.replicas).or(status.replicas.filter(|count| *count > 0)),
+        false => number(&spec["replicas"]),
+    };
+    let is_stopped = spec["suspend"] == true || (asked == Some(0) && !spec["autoscale"].is_object());
+    let is_inspected = pipeline
+        .annotations()
+        .get(INSPECT_ANNOTATION)
+        .and_then(|until| until.parse::<Timestamp>().ok())
+        .is_some_and(|until| until > now);
+    let is_settled = |directive: &serde_json::Value| {
+        status
+            .rewind
+            .iter()
+            .chain(&status.recover)
+            .any(|known| directive["id"] == known.id && known.state != DirectiveState::Pending)
+    };
+    let mut directives =
+        spec["recover"].as_array().into_iter().flatten().chain(spec["rewind"].is_object().then(|| &spec["rewind"]));
+    let has_errand = is_inspected || !directives.all(is_settled);
+    let working = if is_stopped || pipeline.is_complete() { 0 } else { asked.unwrap_or(1) };
+    Demand { replicas: working.max(has_errand.into()), is_stopped, is_inspected }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pods(spec: Value, status: Value, until: &str) -> (i32, bool) {
+        let pipeline = serde_json::from_value(
+            json!({"metadata": {"annotations": {INSPECT_ANNOTATION: until}}, "spec": spec, "status": status}),
+        )
+        .unwrap();
+        let demand = demand(&pipeline, "2026-01-01T00:00:00Z".parse().unwrap());
+        (demand.replicas, demand.is_stopped)
+    }
+
+    #[test]
+    fn a_stopped_pipeline_has_a_pod_only_for_an_errand() {
+        let rewound = json!({"suspend": true, "replicas": 3, "rewind": {"id": "a"}});
+        let status = |state: &str| json!({"rewind": {"id": "a", "state": state, "message": ""}});
+        assert_eq!(pods(json!({"replicas": 3}), json!({}), ""), (3, false));
+        assert_eq!(pods(json!({"replicas": 0}), json!({}), "2025-01-01T00:00:00Z"), (0, true));
+        assert_eq!(pods(json!({"replicas": 0}), json!({}), "2027-01-01T00:00:00Z"), (1, true));
+        assert_eq!(pods(rewound.clone(), status("Pending"), ""), (1, true));
+        assert_eq!(pods(rewound, status("Applied"), ""), (0, true));
+        assert_eq!(
+            pods(json!({"replicas": 3, "autoscale": {}}), json!({"autoscale": {"replicas": 0, "reason": ""}}), ""),
+            (0, false)
+        );
+    }
+}
