@@ -66,6 +66,46 @@ spec:
           spec:
             description: What to move, from where to where.
             properties:
+              autoscale:
+                description: >-
+                  Sizes the pods from lag and throughput. `replicas` is then not used, and never
+                  written.
+                nullable: true
+                properties:
+                  cooldown:
+                    description: "For how long fewer pods must have been enough before any is removed. Default: 5m."
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  maxReplicas:
+                    description: The most pods.
+                    format: int32
+                    maximum: 256.0
+                    minimum: 1.0
+                    type: integer
+                  minReplicas:
+                    description: "The fewest pods. With 0, an idle pipeline has none. Default: 1."
+                    format: int32
+                    maximum: 256.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  targetLagSeconds:
+                    description: "Pods are added when the pipeline is this far behind, and would not catch up within this time. Default: 30."
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  wakeInterval:
+                    description: "With no pods, how often one is started to look for new records. Default: 1m."
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                required:
+                - maxReplicas
+                type: object
               checkpoint:
                 description: When output and positions are committed.
                 nullable: true
@@ -99,6 +139,19 @@ spec:
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
                     x-kubernetes-int-or-string: true
+                type: object
+              onDataLoss:
+                description: "What to do when records were deleted before they were read. Default: `Halt`."
+                nullable: true
+                properties:
+                  action:
+                    description: "`Halt` stops the partition. `Skip` goes on from its oldest record, counts the loss and emits an Event."
+                    enum:
+                    - Halt
+                    - Skip
+                    type: string
+                required:
+                - action
                 type: object
               pod:
                 description: Settings of the worker pods.
@@ -948,6 +1001,31 @@ spec:
                     description: Annotations for the pods.
                     nullable: true
                     type: object
+                  env:
+                    description: Environment variables for logging and for the AWS SDK. Other names are refused.
+                    items:
+                      description: One environment variable.
+                      properties:
+                        name:
+                          description: Its name.
+                          enum:
+                          - RUST_LOG
+                          - PENSTOCK_LOG_FORMAT
+                          - MALLOC_ARENA_MAX
+                          - AWS_REGION
+                          - AWS_STS_REGIONAL_ENDPOINTS
+                          - AWS_USE_FIPS_ENDPOINT
+                          - AWS_USE_DUALSTACK_ENDPOINT
+                          - AWS_EC2_METADATA_DISABLED
+                          type: string
+                        value:
+                          description: Its value, taken as it is.
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                    type: array
                   image:
                     description: >-
                       Another worker image. Refused unless the chart sets
@@ -1257,12 +1335,164 @@ spec:
                     nullable: true
                     type: array
                 type: object
+              recover:
+                description: >-
+                  Answers to the incidents in `status.recovery`. Each acts once, and can be left
+                  here.
+                items:
+                  description: The answer to one incident.
+                  properties:
+                    action:
+                      description: One of the actions that `status.recovery` lists for it.
+                      enum:
+                      - Skip
+                      - Reset
+                      - Reclaim
+                      type: string
+                    id:
+                      description: The incident's id, from `status.recovery`.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    to:
+                      description: Where a `Reset` goes on from.
+                      nullable: true
+                      properties:
+                        consumerGroup:
+                          description: The offsets that this consumer group has committed.
+                          maxLength: 249
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        offsets:
+                          description: An offset for each of some partitions.
+                          items:
+                            description: An offset in one partition.
+                            properties:
+                              offset:
+                                description: The offset.
+                                format: int64
+                                minimum: 0.0
+                                type: integer
+                              partition:
+                                description: The partition's number.
+                                format: int32
+                                minimum: 0.0
+                                type: integer
+                              topic:
+                                description: The topic.
+                                maxLength: 249
+                                pattern: ^[A-Za-z0-9._-]+$
+                                type: string
+                            required:
+                            - offset
+                            - partition
+                            - topic
+                            type: object
+                          maxItems: 10000
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        position:
+                          description: One end of the log.
+                          enum:
+                          - Earliest
+                          - Latest
+                          - null
+                          nullable: true
+                          type: string
+                        timestamp:
+                          description: The first record at or after this RFC 3339 time.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of position, timestamp, offsets, consumerGroup
+                        rule: "[has(self.position), has(self.timestamp), has(self.offsets), has(self.consumerGroup)].exists_one(set, set)"
+                  required:
+                  - action
+                  - id
+                  type: object
+                  x-kubernetes-validations:
+                  - message: Reset needs `to`, and the other actions take none
+                    rule: has(self.to) == (self.action == 'Reset')
+                maxItems: 256
+                type: array
               replicas:
                 description: "The number of worker pods. Default: 1."
                 format: int32
                 minimum: 0.0
                 nullable: true
                 type: integer
+              rewind:
+                description: Moves the pipeline to another position, once for each id.
+                nullable: true
+                properties:
+                  id:
+                    description: Any name. Each acts once, however often it is applied.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  to:
+                    description: "Where to go on from. Partitions that it does not name stay where they are. An S3 source takes only `position: Earliest`."
+                    properties:
+                      consumerGroup:
+                        description: The offsets that this consumer group has committed.
+                        maxLength: 249
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      offsets:
+                        description: An offset for each of some partitions.
+                        items:
+                          description: An offset in one partition.
+                          properties:
+                            offset:
+                              description: The offset.
+                              format: int64
+                              minimum: 0.0
+                              type: integer
+                            partition:
+                              description: The partition's number.
+                              format: int32
+                              minimum: 0.0
+                              type: integer
+                            topic:
+                              description: The topic.
+                              maxLength: 249
+                              pattern: ^[A-Za-z0-9._-]+$
+                              type: string
+                          required:
+                          - offset
+                          - partition
+                          - topic
+                          type: object
+                        maxItems: 10000
+                        minItems: 1
+                        nullable: true
+                        type: array
+                      position:
+                        description: One end of the log.
+                        enum:
+                        - Earliest
+                        - Latest
+                        - null
+                        nullable: true
+                        type: string
+                      timestamp:
+                        description: The first record at or after this RFC 3339 time.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of position, timestamp, offsets, consumerGroup
+                      rule: "[has(self.position), has(self.timestamp), has(self.offsets), has(self.consumerGroup)].exists_one(set, set)"
+                required:
+                - id
+                - to
+                type: object
               shards:
                 default: 16
                 description: >-
@@ -2355,6 +2585,9 @@ spec:
                   rule: "[has(self.kafka), has(self.s3)].exists_one(set, set)"
                 - message: the kind of source is fixed once the Pipeline exists
                   rule: has(self.kafka) == has(oldSelf.kafka)
+              suspend:
+                description: Checkpoints, then removes the pods, until it is unset.
+                type: boolean
             required:
             - sink
             - source
@@ -2372,6 +2605,21 @@ spec:
             description: How the pipeline stands.
             nullable: true
             properties:
+              autoscale:
+                description: The number of pods that `spec.autoscale` has chosen, and why.
+                nullable: true
+                properties:
+                  reason:
+                    description: Why it chose that number.
+                    type: string
+                  replicas:
+                    description: The number of pods.
+                    format: int32
+                    type: integer
+                required:
+                - reason
+                - replicas
+                type: object
               completionTime:
                 description: When a bounded pipeline had committed all of its source.
                 format: date-time
@@ -2584,11 +2832,41 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              recover:
+                description: What became of each entry of `spec.recover`.
+                items:
+                  description: What became of a rewind or a recovery.
+                  properties:
+                    id:
+                      description: Its id in the spec.
+                      type: string
+                    message:
+                      description: Where it landed, or why it was not applied.
+                      type: string
+                    state:
+                      description: "`Pending`, `Applied`, `Unmatched` if no incident has the id, or `Refused` if that incident does not take the action."
+                      type: string
+                  required:
+                  - id
+                  - message
+                  - state
+                  type: object
+                type: array
               recovery:
                 description: What has stopped, to protect the guarantee. The first 32 incidents are listed.
                 items:
                   description: One incident.
                   properties:
+                    actions:
+                      default: []
+                      description: What `spec.recover` may answer it with.
+                      items:
+                        type: string
+                      type: array
+                    command:
+                      description: A command that answers it.
+                      nullable: true
+                      type: string
                     id:
                       description: The same for as long as the incident lasts.
                       type: string
@@ -2616,6 +2894,24 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              rewind:
+                description: What became of `spec.rewind`, and where it landed.
+                nullable: true
+                properties:
+                  id:
+                    description: Its id in the spec.
+                    type: string
+                  message:
+                    description: Where it landed, or why it was not applied.
+                    type: string
+                  state:
+                    description: "`Pending`, `Applied`, `Unmatched` if no incident has the id, or `Refused` if that incident does not take the action."
+                    type: string
+                required:
+                - id
+                - message
+                - state
+                type: object
               selector:
                 description: The label selector of the worker pods.
                 nullable: true
@@ -2668,6 +2964,13 @@ spec:
                     format: uint64
                     minimum: 0.0
                     type: integer
+                  lostFiles:
+                    description: >-
+                      Committed files that were removed before they were published, and were given up
+                      on request.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
                   lostRecords:
                     description: Offsets that were gone before they were read, and were skipped on request.
                     format: uint64
@@ -2680,6 +2983,7 @@ spec:
                     type: integer
                 required:
                 - badRecords
+                - lostFiles
                 - lostRecords
                 - tombstones
                 type: object
@@ -2820,11 +3124,14 @@ spec:
             - operator
             - "--worker-image=localhost/penstock:0.1.0"
             - --worker-image-pull-policy=IfNotPresent
+            - --concurrent-upgrades=3
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: RUST_LOG
               value: "warn,penstock=info"
+            - name: PENSTOCK_LOG_FORMAT
+              value: text
           ports:
             - {name: http, containerPort: 8080}
           readinessProbe:
