@@ -1,5 +1,7 @@
 //! The resource itself.
 
+#![allow(clippy::duplicated_attributes, reason = "two of kube's printer columns with one type are no duplicate")]
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 

@@ -13,6 +13,9 @@ pub(crate) struct Revision {
     pub(crate) id: String,
     pub(crate) uid: String,
     pub(crate) spec: PipelineSpec,
+    /// The pod is only there to be asked, and must change nothing in the sink.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) spectates: bool,
 }
 
 impl Revision {
@@ -21,7 +24,7 @@ impl Revision {
         let mut for_worker =
             PipelineSpec { replicas: None, autoscale: None, pod: None, sink: spec.sink_for_worker(), ..spec.clone() };
         for_worker.limits.get_or_insert_default().buffer_bytes = Some(ByteSize(spec.buffer_bytes()));
-        Self { id, uid, spec: for_worker }
+        Self { id, uid, spec: for_worker, spectates: false }
     }
 }
 

@@ -81,6 +81,9 @@ impl Directives {
 pub struct Landing {
     /// For each shard that it names, the positions to lay over the checkpoint's.
     pub positions: BTreeMap<ShardId, Positions>,
+    /// The shards with partitions that it does not name. A `Reset` would leave those without a position.
+    #[serde(skip)]
+    pub partial: std::collections::BTreeSet<ShardId>,
     /// The same, for a person.
     pub summary: String,
 }

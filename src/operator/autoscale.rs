@@ -52,7 +52,7 @@ impl Scaler {
         }
     }
 
-    /// `None` while the fleet is in no state to be judged: more pods do not cure an outage or an incident.
+    /// `None` while the fleet is in no state to be judged: more pods do not cure an outage.
     pub(super) fn measure(&mut self, fleet: &Fleet) -> Option<Load> {
         let counted = std::mem::replace(
             &mut self.counted,
@@ -70,12 +70,11 @@ impl Scaler {
             && i32::try_from(fleet.workers.len()) == Ok(self.choice.replicas)
             && busy.len() + idle.len() == usize::from(fleet.shards)
             && busy.iter().all(|held| {
-                matches!(held.state, ShardState::Running | ShardState::Finished)
-                    && held.problems.is_empty()
-                    && held.incidents.is_empty()
+                matches!(held.state, ShardState::Running | ShardState::Finished) && held.problems.is_empty()
             });
         is_steady.then(|| Load {
-            lag: busy.iter().map(|held| held.lag).sum(),
+            // More pods would not read what an incident holds.
+            lag: busy.iter().filter(|held| held.incidents.is_empty()).map(|held| held.lag).sum(),
             read,
             busy_shards: i32::try_from(busy.len()).unwrap_or(i32::MAX),
             is_backfill: busy.iter().any(|held| held.progress.is_some()),

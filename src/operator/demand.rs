@@ -11,6 +11,8 @@ pub(super) struct Demand {
     pub(super) replicas: i32,
     /// The user has stopped the pipeline. A pod that it has meanwhile is on an errand, and moves no record.
     pub(super) is_stopped: bool,
+    /// It is stopped and has nothing to apply, so a pod would only be there to be asked.
+    pub(super) spectates: bool,
     /// The command line has asked for a pod, until a time.
     pub(super) is_inspected: bool,
 }
@@ -38,9 +40,14 @@ pub(super) fn demand(pipeline: &StoredPipeline, now: Timestamp) -> Demand {
     };
     let mut directives =
         spec["recover"].as_array().into_iter().flatten().chain(spec["rewind"].is_object().then(|| &spec["rewind"]));
-    let has_errand = is_inspected || !directives.all(is_settled);
+    let is_pending = !directives.all(is_settled);
     let working = if is_stopped || pipeline.is_complete() { 0 } else { asked.unwrap_or(1) };
-    Demand { replicas: working.max(has_errand.into()), is_stopped, is_inspected }
+    Demand {
+        replicas: working.max((is_inspected || is_pending).into()),
+        is_stopped,
+        spectates: is_stopped && !is_pending,
+        is_inspected,
+    }
 }
 
 #[cfg(test)]

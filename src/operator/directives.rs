@@ -3,6 +3,7 @@
 use super::fleet::Fleet;
 use super::status::{Observation, clip};
 use crate::api::{DirectiveState, DirectiveStatus, PipelineStatus, RecoveryStatus};
+use crate::model::ShardState;
 
 pub(super) fn rewind(previous: &PipelineStatus, seen: &Observation) -> Option<DirectiveStatus> {
     let id = seen.rewind.as_ref()?;
@@ -14,8 +15,12 @@ pub(super) fn rewind(previous: &PipelineStatus, seen: &Observation) -> Option<Di
         (_, Some(rewind)) => {
             let holders = seen.fleet.holders();
             let idle = seen.fleet.idle_shards().unwrap_or_default();
+            // A stopped shard finds the rewind in the origin whenever it opens again.
             let is_done = rewind.shards.iter().all(|shard| {
-                idle.contains(shard) || holders.get(shard).is_some_and(|(_, held)| held.applied.contains(id))
+                idle.contains(shard)
+                    || holders
+                        .get(shard)
+                        .is_some_and(|(_, held)| held.applied.contains(id) || held.state == ShardState::Stopped)
             });
             (
                 if is_done { DirectiveState::Applied } else { DirectiveState::Pending },
@@ -36,9 +41,15 @@ pub(super) fn recover(
         let (state, message) =
             match (earlier.map(|earlier| earlier.state), incidents.iter().find(|incident| incident.id == *id)) {
                 (Some(DirectiveState::Applied), _) => (DirectiveState::Applied, String::new()),
-                _ if is_applied(&seen.fleet, id) => (DirectiveState::Applied, String::new()),
+                // A `Reset` marks all of the spec's recoveries in its own shard, while theirs may still be waiting.
+                (_, None) if is_applied(&seen.fleet, id) => (DirectiveState::Applied, String::new()),
                 _ if !seen.is_settled => {
-                    let unchanged = earlier.filter(|_| previous.observed_generation == seen.generation).cloned();
+                    let unchanged = earlier
+                        .filter(|_| {
+                            previous.observed_generation == seen.generation
+                                || (seen.demand.is_stopped && incidents.iter().all(|incident| incident.id != *id))
+                        })
+                        .cloned();
                     return unchanged.unwrap_or(DirectiveStatus {
                         id: id.clone(),
                         state: DirectiveState::Pending,

@@ -39,6 +39,8 @@ pub(super) struct Fleet {
     pub(super) shards: u16,
     pub(super) workers: BTreeMap<String, Worker>,
     pub(super) floors: BTreeMap<ShardId, Floor>,
+    /// While the pipeline is stopped, the one revision whose pods may hold shards, since they move no record.
+    pub(super) errand_revision: Option<String>,
     /// The id of the spec's rewind.
     pub(super) rewind: Option<String>,
     /// Shards in a planned move, and since when.
@@ -107,7 +109,9 @@ impl Fleet {
                 (None, Some(_)) if must_wait => {}
                 (None, Some(pod)) => give(pod, fresh(shard, floor)),
                 (Some((worker, held)), target)
-                    if held.releasing || target.is_some_and(|pod| *pod != worker.pod.name) =>
+                    if held.releasing
+                        || !self.may_hold(worker)
+                        || target.is_some_and(|pod| *pod != worker.pod.name) =>
                 {
                     if matches!(held.state, ShardState::Running | ShardState::Idle | ShardState::Finished) {
                         moving.entry(shard).or_insert(now);
@@ -125,6 +129,10 @@ impl Fleet {
         moving.retain(|shard, since| now - *since < LONGEST_MOVE && targets.contains_key(shard));
         (self.moving, self.regrants) = (moving, regrants);
         grants
+    }
+
+    fn may_hold(&self, worker: &Worker) -> bool {
+        self.errand_revision.as_ref().is_none_or(|revision| *revision == worker.pod.revision)
     }
 
     fn knows_rewind(&self, worker: &Worker) -> bool {
@@ -150,7 +158,9 @@ impl Fleet {
         let pods: Vec<&str> = self
             .workers
             .values()
-            .filter(|worker| worker.takes_shards() && (!is_rewinding || self.knows_rewind(worker)))
+            .filter(|worker| {
+                worker.takes_shards() && self.may_hold(worker) && (!is_rewinding || self.knows_rewind(worker))
+            })
             .map(|worker| worker.pod.name.as_str())
             .collect();
         let staying = self.holders().into_iter().filter(|(_, (_, held))| !held.releasing);

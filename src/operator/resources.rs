@@ -108,12 +108,12 @@ pub(super) fn build(
             "spec.pod.image: not allowed, since the chart's workers.allowImageOverride is false",
         ));
     }
-    let config = json!(Revision::new(
+    let config = Revision::new(
         &PipelineSpec { suspend: demand.is_stopped, ..spec.clone() },
         pipeline.id(),
-        pipeline.identity().to_owned()
-    ))
-    .to_string();
+        pipeline.identity().to_owned(),
+    );
+    let config = json!(Revision { spectates: demand.spectates, ..config }).to_string();
     let mut data = BTreeMap::from([(TOKEN_KEY.to_owned(), ByteString(token.into()))]);
     let mut files = vec![json!({"key": TOKEN_KEY, "path": WorkerLayout::TOKEN_FILE})];
     for (index, (SecretKeyRef { name, key }, value)) in secrets.iter().enumerate() {
@@ -131,7 +131,7 @@ pub(super) fn build(
     }
     asked.sort_all_objects();
     let annotations = json!({
-        INPUTS_ANNOTATION: short_digest(json!([asked, data, demand.is_stopped]).to_string()),
+        INPUTS_ANNOTATION: short_digest(json!([asked, data, demand.is_stopped, demand.spectates]).to_string()),
         DEFAULTS_ANNOTATION: short_digest(json!([env!("CARGO_PKG_VERSION"), defaults.image, defaults.pull_policy, defaults.pull_secrets]).to_string()),
         IMAGE_ANNOTATION: defaults.image,
     });

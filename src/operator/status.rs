@@ -15,7 +15,8 @@ use crate::api::{
     ShardStatus, SkippedStatus, Span,
 };
 use crate::model::{
-    Action, Floor, Incident, JournalEntry, Lag, Problem, Progress, ShardId, ShardState, Skipped, TimedResult,
+    Action, Floor, Incident, IncidentReason, JournalEntry, Lag, Problem, Progress, ShardId, ShardReport, ShardState,
+    Skipped, TimedResult,
 };
 
 const LONGEST_MESSAGE: usize = 1000;
@@ -130,10 +131,16 @@ fn incidents(previous: &PipelineStatus, seen: &Observation, unrecorded: &[&Journ
     });
     // An incident does not end because no pod has looked at its shard yet.
     let is_unexamined = |incident: &&RecoveryStatus| {
+        let is_unseen_by = |held: &ShardReport| {
+            // A pod on an errand reads no record, and so meets no bad one.
+            let is_unread = seen.demand.is_stopped
+                && incident.reason == IncidentReason::BadRecord
+                && !held.applied.contains(&incident.id);
+            is_unread || matches!(held.state, ShardState::Opening | ShardState::Retrying)
+        };
         incident.reason.needs_a_person()
-            && holders
-                .get(&ShardId(incident.shard))
-                .is_none_or(|(_, held)| matches!(held.state, ShardState::Opening | ShardState::Retrying))
+            && (seen.demand.spectates
+                || holders.get(&ShardId(incident.shard)).is_none_or(|(_, held)| is_unseen_by(held)))
     };
     let mut ids = BTreeSet::new();
     let current = holders

@@ -92,6 +92,8 @@ impl Steward<'_> {
                 return;
             }
             self.fleet.rewind = pipeline.spec["rewind"]["id"].as_str().map(str::to_owned);
+            self.fleet.errand_revision =
+                provision.demand.is_stopped.then(|| provision.rollout.clone().unwrap_or_default().revision);
             self.probe(&provision).await;
             self.count_moves();
             self.grant(&provision).await;
@@ -100,8 +102,8 @@ impl Steward<'_> {
                     .context
                     .deployments
                     .get(&ObjectRef::new(&resources::deployment_name(pipeline)).within(pipeline.home()));
-                let is_open =
-                    provision.rollout.as_ref().is_ok_and(|rollout| self.fleet.is_open_under(&rollout.revision));
+                let is_open = !provision.demand.spectates
+                    && provision.rollout.as_ref().is_ok_and(|rollout| self.fleet.is_open_under(&rollout.revision));
                 self.open_since = self.open_since.or(Some(began)).filter(|_| is_open);
                 let autoscale = self.autoscale(&provision);
                 self.observations.send_replace(Some(Observation {

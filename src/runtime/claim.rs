@@ -1,8 +1,8 @@
 //! What a shard's claim adds to the checkpoint that it restored: rewinds, and the recoveries that act on opening.
 
 use super::machine::{Amendment, Machine};
-use super::origin::{OpenError, OriginKeeper, decode, reset_epoch};
-use crate::model::{Action, Checkpoint, Directives, Incident, IncidentReason, Origin, ShardId, Skipped, Slot};
+use super::origin::{OpenError, OriginKeeper, decode, reset_epoch, too_few_positions};
+use crate::model::{Action, Checkpoint, Directives, Incident, IncidentReason, Origin, ShardId, Skip, Skipped, Slot};
 use crate::ports::{Opened, Source};
 
 pub(super) struct Claimant<'a, S: Source> {
@@ -48,11 +48,11 @@ impl<S: Source> Claimant<'_, S> {
             }
         }
         if let Some(incident) =
-            damage.or_else(|| self.machine.missing(last.as_ref())).filter(|_| amendment.reset_epoch.is_none())
+            damage.or_else(|| self.machine.missing(last.as_ref()).filter(|_| amendment.reset_epoch.is_none()))
         {
             return Ok((last, self.reset(incident).await?));
         }
-        if !lost.is_empty() && amendment.rewinds.is_empty() {
+        if !lost.is_empty() {
             let (remedies, names) = (self.directives.remedies(rewinds, applied), lost.join(", "));
             let incident = remedies.incident(
                 self.shard,
@@ -60,9 +60,13 @@ impl<S: Source> Claimant<'_, S> {
                 &names,
                 format!("committed files were removed before they were published: {names}"),
             );
-            let skip = remedies
-                .skip(incident, Skipped { lost_files: lost.len() as u64, ..Skipped::default() })
-                .map_err(OpenError::Stop)?;
+            let counts = Skipped { lost_files: lost.len() as u64, ..Skipped::default() };
+            // A rewind lets the shard go on, but need not replay those files' records, so they are counted all the same.
+            let skip = if amendment.rewinds.is_empty() {
+                remedies.skip(incident, counts).map_err(OpenError::Stop)?
+            } else {
+                Skip { incident, counts }
+            };
             amendment.movement.skips.push(skip);
         }
         for incident in self.mends.iter().filter(|incident| !applied.contains(&incident.id)) {
@@ -71,7 +75,10 @@ impl<S: Source> Claimant<'_, S> {
             {
                 let mut positions =
                     self.keeper.locate(&reset.to).await?.positions.remove(&self.shard).unwrap_or_default();
-                amendment.movement.positions.extend(positions.remove_entry(key));
+                amendment
+                    .movement
+                    .positions
+                    .extend([positions.remove_entry(key).ok_or_else(|| too_few_positions(reset))?]);
                 amendment.applied.push(reset.id.clone());
             }
         }
@@ -89,8 +96,11 @@ impl<S: Source> Claimant<'_, S> {
             reset_epoch: Some(reset_epoch(self.machine.durable().epoch)),
             ..Amendment::default()
         };
-        amendment.movement.positions =
-            self.keeper.locate(&reset.to).await?.positions.remove(&self.shard).unwrap_or_default();
+        let mut landing = self.keeper.locate(&reset.to).await?;
+        if landing.partial.contains(&self.shard) {
+            return Err(too_few_positions(reset));
+        }
+        amendment.movement.positions = landing.positions.remove(&self.shard).unwrap_or_default();
         Ok(amendment)
     }
 }

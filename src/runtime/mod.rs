@@ -14,6 +14,7 @@ mod origin;
 mod ownership;
 mod session;
 mod shard;
+mod spectator;
 mod supervisor;
 #[cfg(test)]
 mod tests;
@@ -21,3 +22,4 @@ mod threads;
 
 pub use builder::{BuildError, Limits, Outcome, PipelineBuilder};
 pub use monitor::Monitor;
+pub(crate) use spectator::Spectator;

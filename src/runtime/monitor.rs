@@ -125,16 +125,16 @@ impl Monitor {
         state.histories.remove(&shard);
     }
 
-    /// `positions` are those that the attempt made durable.
-    pub(super) fn record(&self, attempt: &TimedResult, positions: Option<Positions>) {
+    pub(super) fn set_positions(&self, shard: ShardId, positions: Positions) {
+        self.state.lock().histories.entry(shard).or_default().positions = positions;
+    }
+
+    pub(super) fn record(&self, attempt: &TimedResult) {
         self.instruments.count_attempt(attempt);
         let mut state = self.state.lock();
         let history = state.histories.entry(attempt.shard).or_default();
         history.results.push(attempt.clone());
         history.results.drain(..history.results.len().saturating_sub(RESULTS_KEPT));
-        if let Some(positions) = positions {
-            history.positions = positions;
-        }
         if let Some(error) = &attempt.result.error {
             info!(shard = %attempt.shard, committed = attempt.result.success, "checkpoint {}: {error}", attempt.result.checkpoint_id);
             state.append(JournalEntry::Result(attempt.clone()));

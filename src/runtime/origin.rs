@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::hub::Hub;
 use super::ownership::{Objection, take_over};
 use crate::model::{
-    Action, Directives, Incident, IncidentReason, Landing, Origin, Problem, ShardId, Slot, Stored, StoredRewind,
-    short_digest,
+    Action, Directives, Incident, IncidentReason, Landing, Origin, Problem, ProblemReason, Recovery, ShardId, Slot,
+    Stored, StoredRewind, short_digest,
 };
 use crate::ports::{CommitOutcome, Sink, Source};
 
@@ -52,6 +52,14 @@ pub(super) fn decode<T: Stored>(slot: Slot, epoch: u64, bytes: Option<&[u8]>) ->
 /// Above every earlier epoch even when none is known any more, since epochs otherwise rise by one for each opening.
 pub(super) fn reset_epoch(known: u64) -> u64 {
     jiff::Timestamp::now().as_second().unsigned_abs().max(known.saturating_add(1))
+}
+
+pub(super) fn too_few_positions(reset: &Recovery) -> OpenError {
+    Problem::new(
+        ProblemReason::InvalidSpec,
+        format!("recovery {}: a Reset must give a position for every partition that has lost its own", reset.id),
+    )
+    .into()
 }
 
 type Checked = Result<Arc<Origin>, OpenError>;
@@ -176,13 +184,24 @@ impl<S: Source> OriginKeeper<S> {
             landing: Landing::default(),
             reset_epoch: None,
         });
-        let own = StoredRewind {
-            id: reset.id.clone(),
-            landing: self.locate(&reset.to).await?,
-            reset_epoch: Some(reset_epoch(history)),
-        };
+        let landing = self.locate(&reset.to).await?;
+        if !landing.partial.is_empty() {
+            return Err(too_few_positions(reset));
+        }
+        let own = StoredRewind { id: reset.id.clone(), landing, reset_epoch: Some(reset_epoch(history)) };
         let applied = self.directives.recoveries.iter().map(|recovery| recovery.id.clone()).collect();
         Ok(Origin { rewinds: passed.chain([own]).collect(), applied, ..self.ours.clone() })
+    }
+
+    /// Checks that the spec's rewind could be resolved, if it has not been. It changes nothing.
+    pub(super) async fn vet_rewind(&self) -> Result<(), Problem> {
+        let Some(rewind) = &self.directives.rewind else { return Ok(()) };
+        let origin =
+            self.sink.look(Slot::Origin).await?.and_then(|bytes| Origin::decode(&bytes).ok()).unwrap_or_default();
+        if origin.rewinds.iter().all(|stored| stored.id != rewind.id) {
+            self.locate(&rewind.to).await.map_err(|problem| problem.at(format!("rewind {}", rewind.id)))?;
+        }
+        Ok(())
     }
 
     pub(super) async fn locate(&self, position: &Value) -> Result<Landing, Problem> {

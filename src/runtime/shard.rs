@@ -207,7 +207,14 @@ impl<S: Source> Driver<S> {
 
     fn record(&mut self, attempt: TimedResult) {
         let committed = self.machine.committed().filter(|_| attempt.result.success);
-        self.shared.monitor.record(&attempt, committed.map(|checkpoint| checkpoint.positions.clone()));
+        committed
+            .into_iter()
+            .for_each(|checkpoint| self.shared.monitor.set_positions(attempt.shard, checkpoint.positions.clone()));
+        // A spectator's commits are not real.
+        if self.shared.volatile && self.shared.stages.holds {
+            return;
+        }
+        self.shared.monitor.record(&attempt);
         let movement = std::mem::take(&mut self.uncommitted);
         if attempt.result.success {
             self.shared.monitor.instruments.count_skipped(movement.skipped());

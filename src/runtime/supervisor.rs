@@ -20,7 +20,7 @@ use super::threads::Threads;
 use crate::model::{
     Floor, Grant, GrantId, Identity, Notice, Origin, Problem, ProblemReason, Report, ShardId, ShardState,
 };
-use crate::ports::{Coordinator, DEFAULT_COMPONENT_TYPE, Destination, Sink, Source, SourceContext};
+use crate::ports::{Coordinator, DEFAULT_COMPONENT_TYPE, Sink, Source, SourceContext};
 use crate::telemetry::SourceMetrics;
 
 const EVENT_POLL: Duration = Duration::from_millis(50);
@@ -48,7 +48,8 @@ pub(super) struct Shared<S: Source> {
 pub(super) async fn run<S: Source>(pipeline: PipelineBuilder<S>, stop: CancellationToken) -> Result<Outcome, Problem> {
     let PipelineBuilder { mut source, sink, runtime, decoder, coordinator, monitor, settings } = pipeline;
     sink.register_metrics(monitor.metrics());
-    let Some(destination) = stop.run_until_cancelled(connect(sink.as_ref(), &monitor)).await.transpose()? else {
+    let Some(destination) = stop.run_until_cancelled(persist(&monitor, "sink", || sink.connect())).await.transpose()?
+    else {
         return Ok(Outcome::Stopped);
     };
 
@@ -96,6 +97,11 @@ pub(super) async fn run<S: Source>(pipeline: PipelineBuilder<S>, stop: Cancellat
             sink,
             monitor,
         });
+        // Until it is ready a pod gets no shard, so a rewind that cannot work leaves the old pods running.
+        let vet = || shared.origin.vet_rewind();
+        if stop.run_until_cancelled(persist(&shared.monitor, "rewind", vet)).await.transpose()?.is_none() {
+            return Ok(Outcome::Stopped);
+        }
         let located = Arc::clone(&hub);
         shared.monitor.set_locator(Arc::new(move |position| {
             let hub = Arc::clone(&located);
@@ -120,10 +126,15 @@ pub(super) async fn run<S: Source>(pipeline: PipelineBuilder<S>, stop: Cancellat
     outcome
 }
 
-async fn connect(sink: &dyn Sink, monitor: &Monitor) -> Result<Destination, Problem> {
+/// Repeats `attempt` until it succeeds or cannot, and shows meanwhile why `part` is waiting.
+async fn persist<T, Attempt: Future<Output = Result<T, Problem>>>(
+    monitor: &Monitor,
+    part: &'static str,
+    attempt: impl Fn() -> Attempt,
+) -> Result<T, Problem> {
     loop {
-        let result = sink.connect().await;
-        monitor.set_problems("sink", result.clone().err().into_iter().collect());
+        let result = attempt().await;
+        monitor.set_problems(part, result.as_ref().err().cloned().into_iter().collect());
         match result {
             Err(problem) if !problem.reason.is_fatal() => tokio::time::sleep(LOGIN_RETRY).await,
             result => return result,

@@ -10,7 +10,7 @@ use crate::connectors::s3::{S3Sink, S3Source};
 use crate::connectors::stdout::StdoutSink;
 use crate::model::{Problem, ProblemReason};
 use crate::ports::{Coordinator, Sink, SinkSettings, Source};
-use crate::runtime::{Limits, Monitor, Outcome, PipelineBuilder};
+use crate::runtime::{Limits, Monitor, Outcome, PipelineBuilder, Spectator};
 
 /// The checks that need a connector's library, but no server and no secret.
 pub(crate) fn check_offline(spec: &PipelineSpec) -> Result<(), Problem> {
@@ -26,6 +26,7 @@ pub(crate) async fn run_pipeline(
     shutdown: impl Future<Output = ()>,
 ) -> Result<Outcome, Problem> {
     let sink = sink(revision, secrets)?;
+    let sink = if revision.spectates { Arc::new(Spectator::new(sink)) } else { sink };
     match (&revision.spec.source.kafka, &revision.spec.source.s3) {
         (Some(source), _) => {
             builder(KafkaSource::from_spec(source, &revision.id, secrets)?, sink, revision)?

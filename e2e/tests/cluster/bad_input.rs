@@ -90,6 +90,9 @@ fn an_image_that_will_not_start_an_unreachable_broker_and_a_bad_spec_show_and_he
     namespace.apply(&topic.mirror([source(json!({"config": {"isolation.level": "read_uncommitted"}}))]));
     assert_shows(&namespace, "InvalidSpec", &["`isolation.level` cannot be set"]);
     assert!(namespace.snapshot().is("Stalled"));
+    let nowhere = json!({"offsets": [{"topic": topic.name, "partition": 9, "offset": 0}]});
+    namespace.apply(&topic.mirror([json!({"rewind": {"id": "typo", "to": nowhere}})]));
+    assert_shows(&namespace, "InvalidSpec", &["rewind typo", "has no partition 9"]);
     topic.say(0, "the old pod works on");
     topic.copy().await_words("the old pod works on");
 }

@@ -69,6 +69,8 @@ fn a_suspended_pipeline_is_inspected_rewound_and_recovered_without_moving_a_reco
     topic.copy().await_words("a b | x");
     namespace.plugin(&["suspend"]);
     let at_rest = || namespace.until("the pods to go", |seen| seen.is("Suspended") && !seen.is("Reconciling"));
+    at_rest();
+    namespace.plugin(&["checkpoints"]);
     assert!(at_rest().is("RecoveryRequired"));
 
     namespace.plugin(&["recover", "--skip", "--yes"]);
@@ -95,7 +97,10 @@ fn a_second_pipeline_takes_over_and_the_first_settles_on_owned_elsewhere_until_i
     let (second, flowing) = (first.beside("second"), topic.flow(2));
     first.apply(&topic.mirror([]));
     first.settled();
-    second.apply(&topic.mirror([]));
+    second.apply(&topic.mirror([json!({"suspend": true})]));
+    assert_mentions(&second.plugin(&["checkpoints"]), &[&format!("{}-0", topic.name)]);
+    assert_eq!(topic.checkpoint()["epoch"], 1, "looking at a standby must not fence the owner");
+    second.plugin(&["resume"]);
     first.until("the first to give way", |seen| {
         seen.reason() == "OwnedElsewhere" && seen.is("Stalled") && seen.spread().is_empty()
     });

@@ -74,6 +74,18 @@ fn a_reset_replaces_a_bad_entry_a_bad_checkpoint_or_a_bad_origin_once() {
 }
 
 #[test]
+fn a_reset_that_leaves_a_partition_without_a_position_is_refused() {
+    let (topic, spec) = mirrored("partial", &["a", "x"]);
+    topic.checkpoints().produce([json!({"partition": 1, "key": bytes("state"), "value": bytes("?")})]);
+    let to = json!({"offsets": [{"topic": topic.name, "partition": 0, "offset": 1}]});
+    assert_mentions(
+        &Run::start(&Run::answering(&spec, json!({"action": "Reset", "to": to}))).exits(2),
+        &["every partition"],
+    );
+    assert_eq!(topic.copy().words(), "a | x");
+}
+
+#[test]
 fn a_rewind_says_where_it_landed_and_leaves_other_partitions_alone() {
     let (topic, spec) = mirrored("landed", &["a b c", "x"]);
     topic.ask("trim", json!({"partition": 0, "offset": 1}));

@@ -136,3 +136,10 @@ fn a_rewind_starts_only_when_every_earlier_pod_has_let_go() {
     report(&mut fleet, "b").shards.clear();
     assert_eq!(plan(&mut fleet), "a:, b:, c: 0* 1*");
 }
+
+#[test]
+fn a_stopped_pipeline_takes_its_shards_from_working_pods_even_if_no_other_is_ready() {
+    let mut fleet = fleet(1, [worker("a", &[0])]);
+    fleet.errand_revision = Some("r2".into());
+    assert_eq!(plan(&mut fleet), "a:");
+}

@@ -26,7 +26,10 @@ pub(super) fn land(cluster: &Cluster, plan: &Plan, position: &Position, shards: 
     let (mut landing, mut named) = (Landing::default(), Vec::new());
     for (topic, description) in &topics {
         for partition in partitions_of(topic, description.led.len()) {
-            let Some((asked, range)) = wanted.get(&partition).zip(available.get(&partition)) else { continue };
+            let Some((asked, range)) = wanted.get(&partition).zip(available.get(&partition)) else {
+                landing.partial.insert(shard_of_partition(&partition, shards));
+                continue;
+            };
             let offset = (*asked).clamp(range.start, range.end);
             let entry = json!(StoredPosition::new(offset, &description.id, None));
             landing

@@ -14,6 +14,8 @@ use crate::api::FileCompression;
 use crate::format::Compressor;
 use crate::model::{Problem, ProblemReason};
 
+type UploadTask = JoinHandle<Result<(), Problem>>;
+
 /// The least that S3 takes. All parts but the last have this size, as some stores require.
 const PART_BYTES: usize = 5 << 20;
 /// A file gets a compressor of its own only once it has this much, so that many small files stay cheap.
@@ -68,7 +70,7 @@ pub(super) struct StagedFile {
     pub(super) key: String,
     /// What has not been compressed yet.
     plain: Vec<u8>,
-    stream: Option<(Compressor<Upload>, JoinHandle<Result<(), Problem>>)>,
+    stream: Option<(Compressor<Upload>, UploadTask)>,
 }
 
 impl StagedFile {

@@ -70,11 +70,10 @@ impl Catalog {
         let relative = Some(entry.key.strip_prefix(&self.prefix)?.trim_start_matches('/'))
             .filter(|rest| !rest.is_empty())
             .unwrap_or(name);
-        let is_data = entry.size > 0
-            && !matches!(name, "" | "_SUCCESS")
-            && !name.ends_with("_$folder$")
-            && !(name.starts_with('.') && name.ends_with(".crc"))
-            && directory.split('/').all(|part| part != STATE_DIRECTORY);
+        let is_marker = matches!(name, "" | "_SUCCESS")
+            || name.ends_with("_$folder$")
+            || (name.starts_with('.') && name.ends_with(".crc"));
+        let is_data = entry.size > 0 && !is_marker && directory.split('/').all(|part| part != STATE_DIRECTORY);
         let is_chosen = (self.include.is_empty() || self.include.is_match(relative))
             && !self.exclude.is_match(relative)
             && self.topics.as_ref().is_none_or(|topics| {

@@ -166,6 +166,7 @@ impl Source for S3Source {
             let landing = Landing {
                 positions: ShardId::all(backfill.shards()).map(start).collect(),
                 summary: "the first object, so all are read again".to_owned(),
+                ..Landing::default()
             };
             (position["position"] == "Earliest")
                 .then_some(landing)
