@@ -1,6 +1,7 @@
 //! The subcommands.
 
 mod completion;
+mod heap;
 mod kubectl;
 mod progress;
 mod run;
@@ -55,6 +56,7 @@ enum Command {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
+    heap::limit_fragmentation();
     let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
     if words.first().is_some_and(|program| program.ends_with(completion::KUBECTL_HOOK)) {
         return completion::answer_kubectl(&words[1..]);

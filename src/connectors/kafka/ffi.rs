@@ -1,5 +1,5 @@
 //! The parts of librdkafka that the `rdkafka` crate lacks or gets wrong for us: batch reads, header names that are not
-//! UTF-8, topic ids and leader epochs. All of the project's `unsafe` is here.
+//! UTF-8, topic ids and leader epochs.
 #![allow(unsafe_code)]
 
 use std::borrow::Cow;
