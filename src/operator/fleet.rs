@@ -45,6 +45,8 @@ pub(super) struct Fleet {
     pub(super) rewind: Option<String>,
     /// Shards in a planned move, and since when.
     pub(super) moving: BTreeMap<ShardId, Instant>,
+    /// The pod that was serving each shard at the last plan.
+    pub(super) served_by: BTreeMap<ShardId, String>,
     /// When a fenced shard was last granted afresh, and how long the next time must wait.
     pub(super) regrants: BTreeMap<ShardId, (Instant, Duration)>,
 }
@@ -93,6 +95,7 @@ impl Fleet {
         if !self.is_known() {
             return BTreeMap::new();
         }
+        self.note_departures(now);
         let (mut moving, mut regrants) = (std::mem::take(&mut self.moving), std::mem::take(&mut self.regrants));
         let (holders, targets) = (self.holders(), self.targets());
         // A pod that read on after a rewind was resolved could pass the place where it lands, and so repeat records unasked.
@@ -113,7 +116,7 @@ impl Fleet {
                         || !self.may_hold(worker)
                         || target.is_some_and(|pod| *pod != worker.pod.name) =>
                 {
-                    if matches!(held.state, ShardState::Running | ShardState::Idle | ShardState::Finished) {
+                    if is_serving(held) {
                         moving.entry(shard).or_insert(now);
                     }
                 }
@@ -129,6 +132,17 @@ impl Fleet {
         moving.retain(|shard, since| now - *since < LONGEST_MOVE && targets.contains_key(shard));
         (self.moving, self.regrants) = (moving, regrants);
         grants
+    }
+
+    /// A pod that is told to stop can hand its shards back between two reports. That is a planned move too.
+    fn note_departures(&mut self, now: Instant) {
+        let serving = self.holders().into_iter().filter(|(_, (_, held))| is_serving(held));
+        let served_by = serving.map(|(shard, (worker, _))| (shard, worker.pod.name.clone())).collect();
+        for (shard, pod) in std::mem::replace(&mut self.served_by, served_by) {
+            if self.workers.get(&pod).is_none_or(|worker| worker.pod.is_terminating) {
+                self.moving.entry(shard).or_insert(now);
+            }
+        }
     }
 
     fn may_hold(&self, worker: &Worker) -> bool {
@@ -171,6 +185,10 @@ impl Fleet {
             ShardId::all(self.shards).partition(|shard| idle.contains(shard));
         assign(&busy, &pods, &owners).into_iter().chain(assign(&idle, &pods, &owners)).collect()
     }
+}
+
+fn is_serving(held: &ShardReport) -> bool {
+    matches!(held.state, ShardState::Running | ShardState::Idle | ShardState::Finished)
 }
 
 fn may_regrant(regrants: &mut BTreeMap<ShardId, (Instant, Duration)>, shard: ShardId, now: Instant) -> bool {

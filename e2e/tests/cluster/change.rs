@@ -41,6 +41,7 @@ fn a_drain_moves_shards_first_and_an_hpa_can_drive_the_scale() {
     let three = namespace.until("three pods", |seen| seen.reason() == "Running" && seen.status()["readyReplicas"] == 3);
     assert_mentions(three.message(), &["1 of the pods have nothing to do"]);
 
+    let starts = namespace.events("Starting");
     let holder = three.spread().into_keys().next().unwrap();
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": holder}}).to_string();
     let path = format!("/api/v1/namespaces/{}/pods/{holder}/eviction", namespace.name);
@@ -53,10 +54,7 @@ fn a_drain_moves_shards_first_and_an_hpa_can_drive_the_scale() {
     let after = namespace.until("the shard to move", |seen| {
         seen.reason() == "Running" && seen.spread().len() == 2 && !seen.spread().contains_key(&holder)
     });
-    assert_eq!(
-        (&after.status()["lastFailedCheckpoint"], namespace.events("Starting").lines().count()),
-        (&Value::Null, 1)
-    );
+    assert_eq!((&after.status()["lastFailedCheckpoint"], namespace.events("Starting")), (&Value::Null, starts));
     topic.copy().assert_exactly(flowing.stop());
 }
 

@@ -79,6 +79,18 @@ fn in_a_planned_move_the_new_pod_waits_until_the_old_one_has_let_go() {
 }
 
 #[test]
+fn an_evicted_pod_that_lets_go_between_two_reports_makes_a_planned_move_and_a_crash_does_not() {
+    for is_terminating in [true, false] {
+        let mut fleet = fleet(2, [worker("a", &[0]), worker("b", &[1])]);
+        assert_eq!(plan(&mut fleet), "a: 0, b: 1");
+        let gone = fleet.workers.get_mut("b").unwrap();
+        (gone.pod.is_terminating, gone.pod.is_ready, gone.report) = (is_terminating, false, None);
+        assert_eq!(plan(&mut fleet), "a: 0 1*, b:");
+        assert_eq!(fleet.moving.contains_key(&ShardId(1)), is_terminating);
+    }
+}
+
+#[test]
 fn a_pod_that_was_given_up_loses_its_shards_at_once() {
     let mut fleet =
         fleet(2, [worker("a", &[0]), Worker { report: None, silence: Some("timed out".into()), ..worker("b", &[]) }]);
