@@ -31,6 +31,9 @@ lint:
 	cargo clippy --locked --all-targets --test lab -- -D warnings
 	shellcheck -x $(SCRIPTS)
 	e2e/lab tools helm lint --strict charts/penstock
+	e2e/lab tools ruff check --no-cache e2e/peers
+	e2e/lab tools ruff format --no-cache --check e2e/peers
+	e2e/lab tools mypy --cache-dir=$(TARGET)/mypy --config-file=e2e/peers/pyproject.toml e2e/peers
 
 ## An image archive, with no container engine.
 image:

@@ -135,11 +135,40 @@ spec:
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
                     x-kubernetes-int-or-string: true
                   recordBytes:
-                    description: "The largest record, counting key, headers and value; 512Mi at most. A larger one stops its partition. Default: 16Mi."
+                    description: "The largest record, counting key, headers and value; 512Mi at most. A larger one is a bad record. Default: 16Mi."
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
                     x-kubernetes-int-or-string: true
                 type: object
+              onBadRecord:
+                description: "What becomes of a record that cannot be framed, decoded, transformed or written. Default: `Halt`."
+                nullable: true
+                properties:
+                  action:
+                    description: "`Halt` stops at the record. `Skip` counts it and goes on. `DeadLetter` also keeps it, in the same commit."
+                    enum:
+                    - Halt
+                    - Skip
+                    - DeadLetter
+                    type: string
+                  prefix:
+                    description: >-
+                      The directory of an S3 sink's dead letters, from the root of its bucket. They
+                      are `Envelope` files.
+                    maxLength: 512
+                    nullable: true
+                    type: string
+                  topic:
+                    description: The topic of a Kafka sink's dead letters.
+                    maxLength: 249
+                    nullable: true
+                    type: string
+                required:
+                - action
+                type: object
+                x-kubernetes-validations:
+                - message: only DeadLetter takes a topic or a prefix
+                  rule: self.action == 'DeadLetter' || !(has(self.topic) || has(self.prefix))
               onDataLoss:
                 description: "What to do when records were deleted before they were read. Default: `Halt`."
                 nullable: true
@@ -1770,11 +1799,12 @@ spec:
                         minLength: 1
                         type: string
                       compression:
-                        description: "The files' compression. Default: `Zstd`."
+                        description: "The files' compression. `Snappy` is for `Parquet` only. Default: `Zstd`."
                         enum:
                         - None
                         - Gzip
                         - Zstd
+                        - Snappy
                         - null
                         nullable: true
                         type: string
@@ -1864,16 +1894,72 @@ spec:
                         nullable: true
                         type: string
                       format:
-                        description: "`Ndjson` and `Lines` have each value on a line. `Envelope` has whole Kafka records. Default: `Ndjson`."
+                        description: |-
+                          `Ndjson` and `Lines` have each value on a line. `Envelope` has whole Kafka records, and `Parquet` columns.
+                          Default: `Ndjson`.
                         enum:
                         - Ndjson
                         - Lines
                         - Envelope
                         - Csv
                         - Json
+                        - Parquet
                         - null
                         nullable: true
                         type: string
+                      metadataFields:
+                        description: "Parts of the envelope to add to each `Ndjson` or `Parquet` row, each named with an underscore first: `_offset`."
+                        items:
+                          description: A part of a record's envelope.
+                          enum:
+                          - key
+                          - headers
+                          - topic
+                          - partition
+                          - offset
+                          - timestamp
+                          - object
+                          type: string
+                        type: array
+                      parquet:
+                        description: Settings of the `Parquet` format.
+                        nullable: true
+                        properties:
+                          schema:
+                            description: "The columns. Default: those of each record's Avro or Protobuf schema."
+                            items:
+                              description: One column.
+                              properties:
+                                name:
+                                  description: The name of the column, and of the field that fills it.
+                                  maxLength: 255
+                                  minLength: 1
+                                  type: string
+                                required:
+                                  description: "Whether a record in which it is absent or null is a bad record. Default: false."
+                                  nullable: true
+                                  type: boolean
+                                type:
+                                  description: "Such as `string`, `int64`, `decimal(18,2)`, `timestamp`, `list<string>` or `struct<city: string, zip: int32>`."
+                                  maxLength: 16384
+                                  type: string
+                              required:
+                              - name
+                              - type
+                              type: object
+                            maxItems: 4096
+                            minItems: 1
+                            nullable: true
+                            type: array
+                          unknownFields:
+                            description: "Whether a field that `schema` lacks is left out, or makes a bad record. Default: `Drop`."
+                            enum:
+                            - Drop
+                            - Refuse
+                            - null
+                            nullable: true
+                            type: string
+                        type: object
                       path:
                         description: |-
                           A file's directory, after the prefix. It takes `{topic}`, `{partition}` and the record's time in UTC: `%Y`, `%m`,
@@ -1894,6 +1980,12 @@ spec:
                         description: "The bucket's region. Default: the one that the bucket says it is in."
                         nullable: true
                         type: string
+                      stagingPrefix:
+                        description: "The directory of the checkpoints and staged files, from the root of the bucket. Fixed. Default: `<prefix>_penstock/`."
+                        maxLength: 512
+                        minLength: 1
+                        nullable: true
+                        type: string
                       storageClass:
                         description: "The storage class of published files, such as `STANDARD_IA`. Default: the bucket's."
                         nullable: true
@@ -1903,6 +1995,29 @@ spec:
                         nullable: true
                         pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
                         x-kubernetes-int-or-string: true
+                      timeFrom:
+                        description: "Takes the time for `path` from a field of the value. Default: the record's timestamp."
+                        nullable: true
+                        properties:
+                          field:
+                            description: >-
+                              A path such as `.created_at`, after the transform. It holds a timestamp, RFC
+                              3339 text or a number.
+                            maxLength: 512
+                            type: string
+                          unit:
+                            description: "What a number counts since the Unix epoch. Default: `Millis`, and one that would be before March 1973 is a bad record."
+                            enum:
+                            - Seconds
+                            - Millis
+                            - Micros
+                            - Nanos
+                            - null
+                            nullable: true
+                            type: string
+                        required:
+                        - field
+                        type: object
                       tls:
                         description: Trust in a private CA.
                         nullable: true
@@ -1946,6 +2061,10 @@ spec:
                       rule: >-
                         has(self.prefix) == has(oldSelf.prefix) && (!has(self.prefix) || self.prefix ==
                         oldSelf.prefix)
+                    - message: stagingPrefix is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.stagingPrefix) == has(oldSelf.stagingPrefix) &&
+                        (!has(self.stagingPrefix) || self.stagingPrefix == oldSelf.stagingPrefix)
                   stdout:
                     additionalProperties: false
                     description: >-
@@ -1990,6 +2109,20 @@ spec:
                         items:
                           type: string
                         type: array
+                      key:
+                        description: "How keys are encoded. Default: `Bytes`."
+                        nullable: true
+                        properties:
+                          format:
+                            description: "`Registry` is Avro, Protobuf or JSON Schema in the Confluent wire format. It is written out as JSON, or as Parquet."
+                            enum:
+                            - Bytes
+                            - Json
+                            - Registry
+                            type: string
+                        required:
+                        - format
+                        type: object
                       sasl:
                         description: Logs in with a user name and password.
                         nullable: true
@@ -2051,6 +2184,146 @@ spec:
                         - password
                         - username
                         type: object
+                      schemaRegistry:
+                        description: The registry of format `Registry`.
+                        nullable: true
+                        properties:
+                          password:
+                            description: Its password.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                          tls:
+                            description: For an `https` URL with a private CA or mutual TLS.
+                            nullable: true
+                            properties:
+                              ca:
+                                description: The CAs to trust, instead of the public roots.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                              certificate:
+                                description: The client's certificate, for mutual TLS.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                              key:
+                                description: The client's private key, not encrypted.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secretKeyRef
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set certificate and key together
+                              rule: has(self.certificate) == has(self.key)
+                          url:
+                            description: Such as `https://registry.shop:8081`.
+                            maxLength: 1024
+                            type: string
+                          username:
+                            description: The name for basic authentication.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                        required:
+                        - url
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set username and password together
+                          rule: has(self.username) == has(self.password)
                       startFrom:
                         description: "Where the first run starts. Partitions that appear later start at their beginning. Default: `position: Earliest`."
                         nullable: true
@@ -2260,6 +2533,20 @@ spec:
                         minItems: 1
                         nullable: true
                         type: array
+                      value:
+                        description: "How values are encoded. Default: `Json` if a transform or the sink needs fields, or else `Bytes`."
+                        nullable: true
+                        properties:
+                          format:
+                            description: "`Registry` is Avro, Protobuf or JSON Schema in the Confluent wire format. It is written out as JSON, or as Parquet."
+                            enum:
+                            - Bytes
+                            - Json
+                            - Registry
+                            type: string
+                        required:
+                        - format
+                        type: object
                     required:
                     - bootstrapServers
                     type: object
@@ -2464,6 +2751,7 @@ spec:
                         - Envelope
                         - Csv
                         - Json
+                        - Parquet
                         - null
                         nullable: true
                         type: string
@@ -2474,6 +2762,20 @@ spec:
                           type: string
                         maxItems: 100
                         type: array
+                      key:
+                        description: "How the keys in `Envelope` files are encoded. Default: `Bytes`."
+                        nullable: true
+                        properties:
+                          format:
+                            description: "`Registry` is Avro, Protobuf or JSON Schema in the Confluent wire format. It is written out as JSON, or as Parquet."
+                            enum:
+                            - Bytes
+                            - Json
+                            - Registry
+                            type: string
+                        required:
+                        - format
+                        type: object
                       pathStyle:
                         description: "Whether the bucket is named in a URL's path, not its host. Default: true if there is an `endpoint`."
                         nullable: true
@@ -2506,6 +2808,146 @@ spec:
                             nullable: true
                             type: string
                         type: object
+                      schemaRegistry:
+                        description: The registry of format `Registry`, for `Envelope` files.
+                        nullable: true
+                        properties:
+                          password:
+                            description: Its password.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                          tls:
+                            description: For an `https` URL with a private CA or mutual TLS.
+                            nullable: true
+                            properties:
+                              ca:
+                                description: The CAs to trust, instead of the public roots.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                              certificate:
+                                description: The client's certificate, for mutual TLS.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                              key:
+                                description: The client's private key, not encrypted.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secretKeyRef
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set certificate and key together
+                              rule: has(self.certificate) == has(self.key)
+                          url:
+                            description: Such as `https://registry.shop:8081`.
+                            maxLength: 1024
+                            type: string
+                          username:
+                            description: The name for basic authentication.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                        required:
+                        - url
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set username and password together
+                          rule: has(self.username) == has(self.password)
                       splitBy:
                         description: |-
                           `Key` spreads objects over the shards; `Directory` keeps a directory's objects in order. Fixed. Default: `Key`, or
@@ -2546,6 +2988,20 @@ spec:
                             x-kubernetes-validations:
                             - message: set exactly one of value, secretKeyRef
                               rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                        type: object
+                      value:
+                        description: "How values are encoded. Default: `Bytes` for `Lines`, or else `Json` if a transform or the sink needs fields."
+                        nullable: true
+                        properties:
+                          format:
+                            description: "`Registry` is Avro, Protobuf or JSON Schema in the Confluent wire format. It is written out as JSON, or as Parquet."
+                            enum:
+                            - Bytes
+                            - Json
+                            - Registry
+                            type: string
+                        required:
+                        - format
                         type: object
                       verify:
                         description: "Whether each shard lists its objects again at the end, to report any that changed behind it. Default: true."
@@ -2588,6 +3044,23 @@ spec:
               suspend:
                 description: Checkpoints, then removes the pods, until it is unset.
                 type: boolean
+              transform:
+                description: Changes, drops, routes or splits each record.
+                nullable: true
+                properties:
+                  runOnTombstones:
+                    description: "Whether the program also runs on tombstones, to change their key, headers or topic. They stay tombstones. Default: false."
+                    nullable: true
+                    type: boolean
+                  vrl:
+                    description: >-
+                      A program in the Vector Remap Language. `.` is the value, and `%key`,
+                      `%headers` and `%topic` can be set too.
+                    maxLength: 65536
+                    type: string
+                required:
+                - vrl
+                type: object
             required:
             - sink
             - source
@@ -2959,8 +3432,8 @@ spec:
                 properties:
                   badRecords:
                     description: >-
-                      Those that could not be read or written, and were skipped on request. The rest
-                      of an unreadable object counts as one.
+                      Those that could not be read or written, and were skipped or made dead letters.
+                      The rest of an unreadable object counts as one.
                     format: uint64
                     minimum: 0.0
                     type: integer

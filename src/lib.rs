@@ -16,4 +16,5 @@ pub mod runtime;
 pub mod telemetry;
 #[cfg(test)]
 mod testing;
+pub mod transform;
 mod worker;

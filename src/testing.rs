@@ -7,7 +7,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use crate::model::{Partition, Positions, Problem, ProblemReason, Record, Remedies, ShardId, Slot, Watermarks};
+use crate::model::{
+    DeadLetter, Partition, Positions, Problem, ProblemReason, Record, Remedies, ShardId, Slot, Watermarks,
+};
 use crate::ports::*;
 
 /// Ways to break the source contract.
@@ -215,6 +217,11 @@ impl SinkWriter for MemoryWriter {
             }
             self.written.push(payload);
         }
+        Ok(())
+    }
+
+    fn write_dead_letter(&mut self, letter: DeadLetter<'_>) -> Result<(), WriteError> {
+        self.written.push(format!("dead:{}", String::from_utf8_lossy(&letter.record.payload.unwrap())));
         Ok(())
     }
 

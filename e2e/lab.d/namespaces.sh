@@ -53,7 +53,7 @@ for file in hosts resolv.conf; do [ ! -e "/etc/$file" ] || mount --bind "$STATE/
 
 "$PARTS/environment.sh" "$PARTS/certificates.sh"
 parts=()
-for part in kubernetes kafka minio; do
+for part in kubernetes kafka minio registry; do
   "$PARTS/environment.sh" "$PARTS/$part.sh" &
   parts+=($!)
 done

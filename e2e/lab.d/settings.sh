@@ -4,11 +4,12 @@ PARTS=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 ROOT=$(readlink -f "$PARTS/../..")
 CACHE=${PENSTOCK_LAB:-${XDG_CACHE_HOME:-$HOME/.cache}/penstock-lab}
 TOOLS=$CACHE/tools
+PYTHON_HOME=$CACHE/python
 STATE=$CACHE/state
 BINARY=${CARGO_TARGET_DIR:-$ROOT/target}/debug/penstock
 # The pods' bridge. Services listen here, since pods can reach it and there is no cluster DNS.
 IP=10.244.0.1
-export PATH=$TOOLS/bin:$PATH:/usr/sbin:/sbin
+export PATH=$PYTHON_HOME/bin:$TOOLS/bin:$PATH:/usr/sbin:/sbin
 
 say() { echo "lab: $*" >&2; }
 fail() { say "$@"; exit 1; }

@@ -7,11 +7,12 @@ source "$(dirname "$0")/settings.sh"
 PROGRAMS=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 etcd=3.4.16
   minio-server=2025.01.20.14.49.07 prometheus=2.34.0 lua=5.5.0)
 ARTIFACTS=(org.apache.kafka:kafka_2.13:4.4.0 org.apache.kafka:kafka-tools:4.4.0 org.slf4j:slf4j-simple:1.7.36)
+REGISTRY=io.apicurio:apicurio-registry-app:2.6.13.Final:tar.gz:all
 # A command or file, and the Debian package that has it. Checking first leaves a Docker host's own containerd alone.
 PACKAGES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins iptables:iptables ip:iproute2
   /usr/share/doc/busybox-static:busybox-static pgrep:procps script:bsdutils openssl:openssl curl:curl kcat:kcat javac:default-jdk-headless
   mvn:maven g++:g++ cmake:cmake make:make perl:perl curl-config:libcurl4-openssl-dev shellcheck:shellcheck
-  /etc/ssl/certs/ca-certificates.crt:ca-certificates)
+  python3:python3 /etc/ssl/certs/ca-certificates.crt:ca-certificates)
 
 command -v cargo >/dev/null || fail "the lab needs Rust: install it with rustup"
 
@@ -20,6 +21,7 @@ for entry in "${PACKAGES[@]}"; do
   need=${entry%%:*}
   [[ $need == /* && -e $need ]] || command -v "$need" >/dev/null || missing+=("${entry##*:}")
 done
+python3 -c "import ensurepip" 2>/dev/null || missing+=(python3-venv)
 if ((${#missing[@]})); then
   command -v apt-get >/dev/null || fail "the lab needs these Debian packages, or their equivalents: ${missing[*]}"
   say "installing ${missing[*]}"
@@ -61,6 +63,27 @@ if [ "$(cat "$kafka/pins" 2>/dev/null)" != "${ARTIFACTS[*]}" ]; then
   } >"$kafka/pom.xml"
   mvn -q -B -f "$kafka/pom.xml" dependency:copy-dependencies -DoutputDirectory=libs
   echo "${ARTIFACTS[*]}" >"$kafka/pins"
+fi
+
+registry=$CACHE/registry
+if [ "$(cat "$registry/pins" 2>/dev/null)" != "$REGISTRY" ]; then
+  say "installing $REGISTRY"
+  rm -rf "$registry"
+  mkdir -p "$registry"
+  mvn -q -B -f "$kafka/pom.xml" dependency:copy -Dartifact="$REGISTRY" -DoutputDirectory="$registry"
+  tar -xzf "$registry"/*.tar.gz -C "$registry"
+  rm "$registry"/*.tar.gz
+  echo "$REGISTRY" >"$registry/pins"
+fi
+
+requirements=$ROOT/e2e/peers/requirements.txt
+if ! cmp -s "$requirements" "$PYTHON_HOME/pins"; then
+  say "installing $(tr '\n' ' ' <"$requirements")"
+  rm -rf "$PYTHON_HOME"
+  hash -r
+  python3 -m venv "$PYTHON_HOME"
+  "$PYTHON_HOME/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements"
+  cp "$requirements" "$PYTHON_HOME/pins"
 fi
 
 digest=$(cat "$ROOT"/e2e/witness/*.java | sha256sum)

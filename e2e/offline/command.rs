@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 const MIRROR: &str = include_str!("../../manifests/examples/mirror.yaml");
 
 /// The exit code, standard output and standard error.
-fn penstock(arguments: &[&str], input: &str) -> (i32, String, String) {
+pub fn penstock(arguments: &[&str], input: &str) -> (i32, String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
     let mut child =
         command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

@@ -9,7 +9,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("format", &["model", "api", "ports"]),
     ("connectors", &["model", "api", "ports", "format"]),
     ("runtime", &["model", "ports"]),
-    ("operator", &["model", "api"]),
+    ("transform", &["model", "api", "ports", "format"]),
+    ("operator", &["model", "api", "transform"]),
 ];
 
 fn rust_files(directory: &Path) -> Vec<PathBuf> {

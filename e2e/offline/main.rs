@@ -7,3 +7,4 @@ mod command;
 mod generated;
 mod layout;
 mod reference;
+mod rehearsal;

@@ -6,4 +6,5 @@ mod drift;
 mod cluster;
 mod kafka;
 mod s3;
+mod shape;
 mod support;

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::units::scalar_map;
-use super::{Secret, TextValue, fixed, one_of};
+use super::{PayloadSpec, SchemaRegistry, Secret, TextValue, fixed, one_of};
 
 const TOPIC_NAME: &str = r"^[A-Za-z0-9._-]+$";
 
@@ -82,6 +82,15 @@ kafka_section! {
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(length(min = 1, max = 249))]
         pub consumer_group: Option<String>,
+        /// How keys are encoded. Default: `Bytes`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub key: Option<PayloadSpec>,
+        /// How values are encoded. Default: `Json` if a transform or the sink needs fields, or else `Bytes`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub value: Option<PayloadSpec>,
+        /// The registry of format `Registry`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub schema_registry: Option<SchemaRegistry>,
     }
 }
 
@@ -341,4 +350,9 @@ impl KafkaSinkSpec {
     pub fn transactional_id_prefix(&self, id: &str) -> String {
         self.transactional_id_prefix.clone().unwrap_or_else(|| format!("penstock.{id}"))
     }
+}
+
+/// The target for a topic that a transform has chosen. It stands for `{topic}`, or else for the whole template.
+pub(crate) fn chosen_target(template: &str, topic: &str) -> String {
+    if template.contains("{topic}") { template.replace("{topic}", topic) } else { topic.to_owned() }
 }

@@ -1,6 +1,7 @@
 //! The `Pipeline` resource: its types, from which the CRD is generated, and their validation.
 
 mod client_config;
+mod column_type;
 mod control;
 mod kafka;
 mod manifest;
@@ -9,12 +10,14 @@ mod pipeline;
 mod pod;
 mod revision;
 mod s3;
+mod shape;
 mod status;
 mod units;
 mod validate;
 mod value;
 
 pub use control::{AutoscaleSpec, DataLossAction, OnDataLoss, RecoverSpec, RewindSpec};
+pub(crate) use kafka::chosen_target;
 pub use kafka::{
     CreateTopics, KafkaCompression, KafkaConnection, KafkaSinkSpec, KafkaSourceSpec, KafkaTls, LogEnd, PartitionOffset,
     Partitioning, Position, Sasl, SaslMechanism, TopicSelection,
@@ -24,9 +27,14 @@ pub use path::PathTemplate;
 pub use pipeline::{CheckpointSpec, LimitsSpec, Pipeline, PipelineSpec, SinkSpec, SourceSpec, StdoutSpec, crd};
 pub use pod::{ALLOWED_ENV, EnvValue, PodOptions};
 pub(crate) use revision::{INSPECT_ANNOTATION, Revision, WorkerLayout};
+pub(crate) use s3::as_directory;
 pub use s3::{
     AssumeRole, CellType, CsvOptions, Encryption, FileCompression, FileFormat, Restore, S3Connection, S3Credentials,
     S3SinkSpec, S3SourceSpec, S3Tls, STATE_DIRECTORY, SplitBy, TextEncoding, glob_set,
+};
+pub use shape::{
+    BadRecordAction, ColumnSpec, EpochUnit, MetadataField, OnBadRecord, ParquetOptions, PayloadFormat, PayloadSpec,
+    SchemaRegistry, TimeFrom, TransformSpec, UnknownFields,
 };
 pub use status::{
     AutoscaleStatus, CheckpointStatus, DirectiveState, DirectiveStatus, LagStatus, PipelineStatus, ProgressStatus,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use super::STATE_DIRECTORY;
+use crate::model::Output;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Piece {
@@ -51,9 +52,31 @@ impl PathTemplate {
         Ok(Self(pieces))
     }
 
+    /// The one layout of `Envelope` files.
+    pub(crate) fn envelope() -> Self {
+        let slash = || Piece::Text("/".to_owned());
+        Self(vec![Piece::Text(String::new()), Piece::Topic, slash(), Piece::Partition, slash()])
+    }
+
     /// The text that every directory starts with.
     pub(super) fn fixed_start(&self) -> &str {
         if let Some(Piece::Text(text)) = self.0.first() { text } else { "" }
+    }
+
+    pub(crate) fn has_time(&self) -> bool {
+        self.0.iter().any(|piece| matches!(piece, Piece::Time(_)))
+    }
+
+    pub(crate) fn has_topic(&self) -> bool {
+        self.0.contains(&Piece::Topic)
+    }
+
+    /// As [`render`](Self::render), for the output's own topic and time where it has them. With no time, it is `now`.
+    pub(crate) fn render_for(&self, output: &Output<'_>, now: Timestamp, directory: &mut String) {
+        let Output { record, topic, time, .. } = output;
+        let millis = time.or(record.timestamp.filter(|millis| *millis >= 0));
+        let time = millis.and_then(|millis| Timestamp::from_millisecond(millis).ok()).unwrap_or(now);
+        self.render(topic.as_deref().unwrap_or(record.topic), record.partition, time, directory);
     }
 
     /// Replaces the content of `directory` with a record's. Time is in UTC.

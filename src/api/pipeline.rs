@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    AutoscaleSpec, ByteSize, DataLossAction, KafkaSinkSpec, KafkaSourceSpec, OnDataLoss, PipelineStatus, PodOptions,
-    RecoverSpec, RewindSpec, S3SinkSpec, S3SourceSpec, SecretKeyRef, Span, fixed, one_of,
+    AutoscaleSpec, ByteSize, DataLossAction, KafkaSinkSpec, KafkaSourceSpec, OnBadRecord, OnDataLoss, PipelineStatus,
+    PodOptions, RecoverSpec, RewindSpec, S3SinkSpec, S3SourceSpec, SecretKeyRef, Span, TransformSpec, fixed, one_of,
 };
 use crate::model::{Directives, Recovery, Rewind};
 
@@ -72,6 +72,9 @@ pub struct PipelineSpec {
     /// Sizes the pods from lag and throughput. `replicas` is then not used, and never written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscale: Option<AutoscaleSpec>,
+    /// What becomes of a record that cannot be framed, decoded, transformed or written. Default: `Halt`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_bad_record: Option<OnBadRecord>,
     /// What to do when records were deleted before they were read. Default: `Halt`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_data_loss: Option<OnDataLoss>,
@@ -84,6 +87,9 @@ pub struct PipelineSpec {
     pub recover: Vec<RecoverSpec>,
     /// Where records come from.
     pub source: SourceSpec,
+    /// Changes, drops, routes or splits each record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transform: Option<TransformSpec>,
     /// Where records go. It also holds the checkpoints.
     pub sink: SinkSpec,
     /// When output and positions are committed.
@@ -152,7 +158,7 @@ pub struct LimitsSpec {
     /// Each pod's budget for records on their way, at least 8Mi. Default: half the pod's memory limit, or else 128Mi.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub buffer_bytes: Option<ByteSize>,
-    /// The largest record, counting key, headers and value; 512Mi at most. A larger one stops its partition. Default: 16Mi.
+    /// The largest record, counting key, headers and value; 512Mi at most. A larger one is a bad record. Default: 16Mi.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record_bytes: Option<ByteSize>,
 }
@@ -197,6 +203,14 @@ impl PipelineSpec {
             s3.path.get_or_insert_default();
         }
         sink
+    }
+
+    /// Whether source and sink are sure to be one Kafka cluster. Other addresses may lead to the same one too, which the
+    /// worker finds out from the cluster's id.
+    pub(super) fn shares_a_broker(&self) -> bool {
+        self.source.kafka.as_ref().zip(self.sink.kafka.as_ref()).is_some_and(|(source, sink)| {
+            source.bootstrap_servers.iter().any(|server| sink.bootstrap_servers.contains(server))
+        })
     }
 
     /// One pod's budget for records on their way.

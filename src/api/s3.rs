@@ -7,7 +7,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ByteSize, PathTemplate, Secret, TextValue, fixed};
+use super::{
+    ByteSize, MetadataField, ParquetOptions, PathTemplate, PayloadSpec, SchemaRegistry, Secret, TextValue, TimeFrom,
+    fixed,
+};
 
 /// The directory under a sink's prefix that holds its manifests and staged files.
 pub const STATE_DIRECTORY: &str = "_penstock";
@@ -113,17 +116,27 @@ s3_section! {
         /// Restores only part of a backup in `Envelope` files. Fixed.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub restore: Option<Restore>,
+        /// How the keys in `Envelope` files are encoded. Default: `Bytes`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub key: Option<PayloadSpec>,
+        /// How values are encoded. Default: `Bytes` for `Lines`, or else `Json` if a transform or the sink needs fields.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub value: Option<PayloadSpec>,
+        /// The registry of format `Registry`, for `Envelope` files.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub schema_registry: Option<SchemaRegistry>,
     }
 }
 
 s3_section! {
     /// Writes files to a bucket. A file appears whole, and only after it has been committed.
-    #[schemars(extend("x-kubernetes-validations" = [fixed("bucket"), fixed("prefix")]))]
+    #[schemars(extend("x-kubernetes-validations" = (["bucket", "prefix", "stagingPrefix"].map(fixed))))]
     S3SinkSpec {
-        /// `Ndjson` and `Lines` have each value on a line. `Envelope` has whole Kafka records. Default: `Ndjson`.
+        /// `Ndjson` and `Lines` have each value on a line. `Envelope` has whole Kafka records, and `Parquet` columns.
+        /// Default: `Ndjson`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub format: Option<FileFormat>,
-        /// The files' compression. Default: `Zstd`.
+        /// The files' compression. `Snappy` is for `Parquet` only. Default: `Zstd`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub compression: Option<FileCompression>,
         /// A file's directory, after the prefix. It takes `{topic}`, `{partition}` and the record's time in UTC: `%Y`, `%m`,
@@ -131,6 +144,19 @@ s3_section! {
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(length(max = 160))]
         pub path: Option<String>,
+        /// Takes the time for `path` from a field of the value. Default: the record's timestamp.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub time_from: Option<TimeFrom>,
+        /// Parts of the envelope to add to each `Ndjson` or `Parquet` row, each named with an underscore first: `_offset`.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub metadata_fields: Vec<MetadataField>,
+        /// Settings of the `Parquet` format.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub parquet: Option<ParquetOptions>,
+        /// The directory of the checkpoints and staged files, from the root of the bucket. Fixed. Default: `<prefix>_penstock/`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(length(min = 1, max = 512))]
+        pub staging_prefix: Option<String>,
         /// A file that reaches this size brings the commit forward; 4Gi at most. Default: 128Mi.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub target_file_bytes: Option<ByteSize>,
@@ -237,6 +263,7 @@ pub enum FileFormat {
     Envelope,
     Csv,
     Json,
+    Parquet,
 }
 
 /// A codec for files.
@@ -248,6 +275,7 @@ pub enum FileCompression {
     Gzip,
     #[default]
     Zstd,
+    Snappy,
 }
 
 /// What decides an object's shard.
@@ -324,13 +352,22 @@ impl S3SinkSpec {
         as_directory(self.prefix.as_deref().unwrap_or_default())
     }
 
+    /// The directory of the checkpoints and staged files.
+    pub fn state_directory(&self) -> String {
+        self.staging_prefix.as_deref().map_or_else(|| self.default_state_directory(), as_directory)
+    }
+
+    pub(crate) fn default_state_directory(&self) -> String {
+        format!("{}{STATE_DIRECTORY}/", self.directory())
+    }
+
     /// The template of the files' directories.
     pub fn path(&self) -> Result<PathTemplate, String> {
-        PathTemplate::parse(if self.is_envelope() {
-            "{topic}/{partition}/"
+        if self.is_envelope() {
+            Ok(PathTemplate::envelope())
         } else {
-            self.path.as_deref().unwrap_or("{topic}/")
-        })
+            PathTemplate::parse(self.path.as_deref().unwrap_or("{topic}/"))
+        }
     }
 
     /// The size at which a file brings the commit forward.
@@ -339,7 +376,7 @@ impl S3SinkSpec {
     }
 }
 
-pub(super) fn as_directory(path: &str) -> String {
+pub(crate) fn as_directory(path: &str) -> String {
     if path.is_empty() || path.ends_with('/') { path.to_owned() } else { format!("{path}/") }
 }
 

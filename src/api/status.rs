@@ -122,7 +122,7 @@ pub struct ProgressStatus {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SkippedStatus {
-    /// Those that could not be read or written, and were skipped on request. The rest of an unreadable object counts as one.
+    /// Those that could not be read or written, and were skipped or made dead letters. The rest of an unreadable object counts as one.
     pub bad_records: u64,
     /// Offsets that were gone before they were read, and were skipped on request.
     pub lost_records: u64,

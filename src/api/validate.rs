@@ -2,6 +2,7 @@
 
 mod control;
 mod s3;
+mod shape;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,8 +11,8 @@ use std::time::Duration;
 
 use super::pipeline::MAX_SHARDS;
 use super::{
-    ByteSize, KafkaConnection, KafkaSinkSpec, KafkaSourceSpec, PipelineSpec, Position, SecretKeyRef, Span, TextValue,
-    TopicSelection, client_config, one_of_message,
+    ByteSize, KafkaConnection, KafkaSinkSpec, KafkaSourceSpec, KafkaTls, PipelineSpec, Position, SecretKeyRef, Span,
+    TextValue, TopicSelection, client_config, one_of_message,
 };
 use crate::model::{Problem, ProblemReason};
 
@@ -27,6 +28,10 @@ const RECORD_SIZES: RangeInclusive<ByteSize> = ByteSize(1)..=ByteSize(512 << 20)
 pub struct Invalid(Vec<String>);
 
 impl Invalid {
+    pub(crate) fn each(path: &str, faults: impl IntoIterator<Item = String>) -> Self {
+        Self(faults.into_iter().map(|fault| format!("{path}: {fault}")).collect())
+    }
+
     pub(crate) fn one(path: &str, fault: impl fmt::Display) -> Self {
         Self(vec![format!("{path}: {fault}")])
     }
@@ -68,6 +73,21 @@ impl Invalid {
     fn label(&mut self, path: &str, text: Option<&String>, longest: usize) {
         let fits = text.is_none_or(|text| (1..=longest).contains(&text.len()) && !text.contains(char::is_control));
         self.require(fits, path, format!("must be 1 to {longest} printable characters"));
+    }
+
+    fn tls(&mut self, path: &str, tls: Option<&KafkaTls>) {
+        if let Some(tls) = tls {
+            self.text_value(&format!("{path}.ca"), tls.ca.as_ref());
+            self.text_value(&format!("{path}.certificate"), tls.certificate.as_ref());
+            self.require(tls.certificate.is_some() == tls.key.is_some(), path, "set certificate and key together");
+        }
+    }
+
+    fn url(&mut self, path: &str, url: &str, example: &str) {
+        let host = url.strip_prefix("http://").or_else(|| url.strip_prefix("https://")).unwrap_or_default();
+        let is_url =
+            !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:[]/".contains(&byte));
+        self.require(is_url, path, format!("must be a URL such as {example}, with no login in it"));
     }
 
     fn text_value(&mut self, path: &str, value: Option<&TextValue>) {
@@ -126,14 +146,7 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
     let selection = spec.source.kafka.as_ref().and_then(|source| kafka_source(source, &mut found));
     if let Some(sink) = &spec.sink.kafka {
         kafka_sink(sink, id, &mut found);
-        // Other addresses may lead to the same cluster too. The worker finds that out from the cluster's id.
-        let shares_a_broker = spec
-            .source
-            .kafka
-            .iter()
-            .flat_map(|source| &source.bootstrap_servers)
-            .any(|server| sink.bootstrap_servers.contains(server));
-        if let Some(selection) = selection.filter(|_| shares_a_broker)
+        if let Some(selection) = selection.filter(|_| spec.shares_a_broker())
             && let Some(why) = selection.feedback(
                 selection.listed().iter().map(String::as_str),
                 sink.topic(),
@@ -144,6 +157,7 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
         }
     }
     s3::check(spec, &mut found);
+    shape::check(spec, id, &mut found);
     control::check(spec, &mut found);
     if found.0.is_empty() { Ok(()) } else { Err(found) }
 }
@@ -225,15 +239,7 @@ fn kafka_connection(path: &str, connection: KafkaConnection<'_>, found: &mut Inv
             .is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0));
         found.require(fits, &servers, format!("`{server}` is not host:port"));
     }
-    if let Some(tls) = connection.tls {
-        found.text_value(&format!("{path}.tls.ca"), tls.ca.as_ref());
-        found.text_value(&format!("{path}.tls.certificate"), tls.certificate.as_ref());
-        found.require(
-            tls.certificate.is_some() == tls.key.is_some(),
-            &format!("{path}.tls"),
-            "set certificate and key together",
-        );
-    }
+    found.tls(&format!("{path}.tls"), connection.tls);
     found.text_value(&format!("{path}.sasl.username"), connection.sasl.map(|sasl| &sasl.username));
     for name in connection.config.keys() {
         if let Some(why) = client_config::refusal(name) {

@@ -3,7 +3,9 @@
 mod completion;
 mod heap;
 mod kubectl;
+mod preview;
 mod progress;
+mod rehearse;
 mod run;
 mod serve;
 mod validate;
@@ -41,6 +43,10 @@ enum Command {
     Run(run::Arguments),
     /// Check Pipeline manifests, offline
     Validate(validate::Arguments),
+    /// Print what a Pipeline would write for a sample, with no broker or bucket
+    ///
+    /// Bad records are named on standard error. Exits 3 if one would stop the pipeline, and 2 if the manifest is invalid.
+    Test(rehearse::Arguments),
     #[command(flatten)]
     Cluster(kubectl::Verb),
     /// Print a completion script for a shell
@@ -69,6 +75,10 @@ pub fn main() -> ExitCode {
         Command::Cluster(verb) => until_signalled(|stop| async move {
             stop.run_until_cancelled(kubectl::run(verb)).await.unwrap_or(Ok(EXIT_INTERRUPTED.into()))
         }),
+        Command::Test(arguments) => until_signalled(|stop| async move {
+            let rehearsal = tokio::task::spawn_blocking(move || rehearse::rehearse(&arguments));
+            stop.run_until_cancelled(rehearsal).await.unwrap_or(Ok(Ok(EXIT_INTERRUPTED.into())))?
+        }),
         Command::Run(arguments) => until_signalled(|stop| run::run(arguments, stop)),
         Command::Operator(arguments) => until_signalled(|stop| serve::operator(arguments, stop)),
         Command::Worker(arguments) => until_signalled(|stop| serve::worker(arguments, stop)),
@@ -83,8 +93,11 @@ pub fn main() -> ExitCode {
 fn until_signalled<Work: Future<Output = anyhow::Result<ExitCode>>>(
     work: impl FnOnce(CancellationToken) -> Work,
 ) -> anyhow::Result<ExitCode> {
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().build().context("cannot start the runtime")?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_stack_size(crate::runtime::STACK_BYTES)
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
     let result = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let stop = CancellationToken::new();

@@ -25,11 +25,7 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(arguments: Arguments, stop: CancellationToken) -> anyhow::Result<ExitCode> {
     let file = arguments.file.display();
-    let Some(pipelines) = validate::load(&arguments.file) else { return Ok(EXIT_INVALID.into()) };
-    let [pipeline] = pipelines.as_slice() else {
-        eprintln!("{file}: has {} Pipelines, and `run` takes one", pipelines.len());
-        return Ok(EXIT_INVALID.into());
-    };
+    let Some(pipeline) = validate::load_one(&arguments.file) else { return Ok(EXIT_INVALID.into()) };
     if pipeline.spec.suspend {
         info!("spec.suspend is for the operator, and does not stop `run`");
     }

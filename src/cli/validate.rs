@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use super::EXIT_INVALID;
 use crate::api::{ManifestError, Pipeline, parse_manifest};
+use crate::transform;
 use crate::worker::check_offline;
 
 /// Kubernetes stores no object of even half this size.
@@ -33,8 +34,16 @@ pub(super) fn validate(arguments: &Arguments) -> ExitCode {
 }
 
 /// The Pipelines in a file. If anything is wrong with it, that is printed instead.
-pub(super) fn load(file: &Path) -> Option<Vec<Pipeline>> {
+fn load(file: &Path) -> Option<Vec<Pipeline>> {
     check(file).map_err(|faults| faults.iter().for_each(|fault| eprintln!("{}: {fault}", file.display()))).ok()
+}
+
+/// As `load`, for a command that takes one Pipeline.
+pub(super) fn load_one(file: &Path) -> Option<Pipeline> {
+    let [pipeline] = <[Pipeline; 1]>::try_from(load(file)?)
+        .map_err(|all| eprintln!("{}: has {} Pipelines, and this command takes one", file.display(), all.len()))
+        .ok()?;
+    Some(pipeline)
 }
 
 fn check(file: &Path) -> Result<Vec<Pipeline>, Vec<String>> {
@@ -43,6 +52,10 @@ fn check(file: &Path) -> Result<Vec<Pipeline>, Vec<String>> {
         ManifestError::Invalid(invalid) => invalid.faults().to_vec(),
         other => vec![other.to_string()],
     })?;
+    pipelines
+        .iter()
+        .try_for_each(|pipeline| transform::check(&pipeline.spec))
+        .map_err(|invalid| invalid.faults().to_vec())?;
     pipelines.iter().try_for_each(|pipeline| check_offline(&pipeline.spec)).map_err(|problem| vec![problem.message])?;
     Ok(pipelines)
 }

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tracing::warn;
 
-use crate::format::bytes_as_json as bytes;
-use crate::model::{Partition, Problem, ProblemReason, Record, Slot};
-use crate::ports::{CommitOutcome, Destination, Opened, Sink, SinkWriter, WriteError};
+use crate::format::{bytes_as_json as bytes, headers_as_json};
+use crate::model::{DeadLetter, Output, Partition, Problem, ProblemReason, Record, Slot};
+use crate::ports::{CommitOutcome, Destination, Opened, Setback, Sink, SinkWriter, WriteError};
 
 type Documents = Arc<Mutex<BTreeMap<Slot, Vec<u8>>>>;
 
@@ -56,10 +56,20 @@ impl SinkWriter for Printer {
     }
 
     fn write(&mut self, _lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError> {
-        let lines: String = records.iter().map(|record| format!("{}\n", to_json(record))).collect();
-        std::io::stdout().write_all(lines.as_bytes()).map_err(|error| {
-            Problem::new(ProblemReason::OutputClosed, format!("cannot write to standard output: {error}")).into()
-        })
+        print(records.iter().map(to_json))
+    }
+
+    fn write_outputs(&mut self, _lane: &Partition, outputs: &mut Vec<Output<'_>>) -> Result<(), Setback> {
+        let line = |Output { record, topic, .. }: &Output<'_>| {
+            to_json(&Record { topic: topic.as_deref().unwrap_or(record.topic), ..record.borrowed() })
+        };
+        Ok(print(outputs.iter().map(line))?)
+    }
+
+    fn write_dead_letter(&mut self, letter: DeadLetter<'_>) -> Result<(), WriteError> {
+        let mut line = to_json(&letter.record);
+        line["deadLetter"] = true.into();
+        print([line])
     }
 
     async fn commit(&mut self, document: Vec<u8>) -> CommitOutcome {
@@ -68,19 +78,21 @@ impl SinkWriter for Printer {
     }
 }
 
+pub(crate) fn print(lines: impl IntoIterator<Item = impl std::fmt::Display>) -> Result<(), WriteError> {
+    let text: String = lines.into_iter().map(|line| format!("{line}\n")).collect();
+    std::io::stdout().write_all(text.as_bytes()).map_err(|error| {
+        Problem::new(ProblemReason::OutputClosed, format!("cannot write to standard output: {error}")).into()
+    })
+}
+
 fn to_json(record: &Record<'_>) -> Value {
-    let headers: Vec<Value> = record
-        .headers
-        .iter()
-        .map(|header| json!({"name": bytes(Some(&header.name)), "value": bytes(header.value.as_deref())}))
-        .collect();
     json!({
         "topic": record.topic,
         "partition": record.partition,
         "offset": record.offset,
         "timestamp": record.timestamp,
         "key": bytes(record.key.as_deref()),
-        "headers": headers,
+        "headers": headers_as_json(&record.headers),
         "value": bytes(record.payload.as_deref()),
     })
 }

@@ -33,7 +33,12 @@ pub(crate) fn decompressed(input: Input) -> Result<Input, FrameError> {
         [0x04, 0x22, 0x4d, 0x18, ..] => "an LZ4 file",
         [0xff, 0x06, 0x00, 0x00, b's', b'N', ..] => "a Snappy file",
         [b'P', b'K', 3, 4, ..] => "a ZIP archive or a spreadsheet",
-        [b'P', b'A', b'R', b'1', 0x15, ..] => "a Parquet file",
+        [b'P', b'A', b'R', b'1', 0x15, ..] => {
+            return Err(FrameError::file(
+                1,
+                "it is a Parquet file: set format to Parquet, or leave it out with `exclude`",
+            ));
+        }
         [b'O', b'b', b'j', 1, ..] => "an Avro file",
         _ => return Ok(input),
     };
@@ -54,6 +59,7 @@ impl<W: Write> Compressor<W> {
     pub(crate) fn new(compression: FileCompression, output: W) -> io::Result<Self> {
         Ok(match compression {
             FileCompression::None => Self::None(output),
+            FileCompression::Snappy => return Err(io::Error::other("Snappy is for Parquet only")),
             FileCompression::Gzip => Self::Gzip(GzEncoder::new(output, flate2::Compression::default())),
             FileCompression::Zstd => {
                 let mut encoder = zstd::Encoder::new(output, zstd::DEFAULT_COMPRESSION_LEVEL)?;

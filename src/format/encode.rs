@@ -9,7 +9,7 @@ use super::envelope;
 use super::json::{Strings, complaint};
 use super::text::BOM;
 use crate::api::FileFormat;
-use crate::model::Record;
+use crate::model::{Header, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Encoded {
@@ -58,4 +58,9 @@ pub(crate) fn bytes_as_json(bytes: Option<&[u8]>) -> Value {
         .ok()
         .filter(|_| is_text)
         .map_or_else(|| json!({"base64": BASE64_STANDARD.encode(bytes)}), Value::from)
+}
+
+pub(crate) fn headers_as_json(headers: &[Header<'_>]) -> Value {
+    let header = |header: &Header<'_>| json!({"name": bytes_as_json(Some(&header.name)), "value": bytes_as_json(header.value.as_deref())});
+    headers.iter().map(header).collect()
 }

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::text::Text;
-use super::{Input, bytes_as_json};
+use super::{Input, bytes_as_json, headers_as_json};
 use crate::api::{TextEncoding, is_topic_name};
-use crate::model::{Header, Record};
+use crate::model::{Header, Output, Partition, Record};
 use crate::ports::{FrameError, RecordFramer};
 
 const VERSION: u64 = 1;
@@ -35,12 +35,11 @@ pub(crate) fn header_line(header: &FileHeader) -> Vec<u8> {
 }
 
 pub(super) fn record_line(record: &Record<'_>) -> Value {
-    let header = |header: &Header<'_>| json!({"name": bytes_as_json(Some(&header.name)), "value": bytes_as_json(header.value.as_deref())});
     json!({
         "offset": record.offset,
         "timestamp": record.timestamp,
         "key": bytes_as_json(record.key.as_deref()),
-        "headers": record.headers.iter().map(header).collect::<Vec<_>>(),
+        "headers": headers_as_json(&record.headers),
         "value": bytes_as_json(record.payload.as_deref()),
     })
 }
@@ -63,7 +62,7 @@ impl TryFrom<Value> for Bytes {
                 .as_str()
                 .and_then(|text| BASE64_STANDARD.decode(text).ok())
                 .map(|bytes| Self(bytes.into()))
-                .ok_or("neither text nor base64"),
+                .ok_or("bytes are a string, null or {\"base64\": …}, and this is none of them"),
         }
     }
 }
@@ -85,6 +84,42 @@ struct Line {
     headers: Vec<HeaderField>,
     value: Option<Bytes>,
     records: Option<u64>,
+}
+
+impl Line {
+    fn into_record(self, offset: i64) -> Record<'static> {
+        let header = |header: HeaderField| Header { name: header.name.0, value: header.value.map(|value| value.0) };
+        Record {
+            offset,
+            timestamp: self.timestamp,
+            key: self.key.map(|key| key.0),
+            headers: self.headers.into_iter().map(header).collect(),
+            payload: self.value.map(|value| value.0),
+            ..Record::default()
+        }
+    }
+}
+
+/// A record as the `stdout` sink prints it. `lane` and `offset` stand in for what the line leaves out.
+pub(crate) fn printed_record(
+    line: &[u8],
+    lane: &Partition,
+    offset: i64,
+) -> Result<(Partition, Record<'static>), serde_json::Error> {
+    let mut fields: serde_json::Map<String, Value> = serde_json::from_slice(line)?;
+    let topic = fields.remove("topic").map(String::deserialize).transpose()?;
+    let index = fields.remove("partition").map(i32::deserialize).transpose()?;
+    let line = Line::deserialize(Value::from(fields))?;
+    let offset = line.offset.unwrap_or(offset);
+    Ok((Partition::new(topic.as_deref().unwrap_or(&lane.topic), index.unwrap_or(lane.index)), line.into_record(offset)))
+}
+
+/// A restore goes by topic, partition and offset, so each source record has one place at most.
+pub(crate) fn check_outputs(outputs: &[Output<'_>]) -> Result<(), String> {
+    if outputs.len() > 1 || outputs.iter().any(|output| output.topic.is_some()) {
+        return Err("the transform splits it or sets its topic, which format Envelope cannot hold".to_owned());
+    }
+    Ok(())
 }
 
 /// Gives each record with the offset that it had in Kafka.
@@ -126,11 +161,12 @@ impl FileHeader {
 impl RecordFramer for EnvelopeFramer {
     fn next_record(&mut self) -> Result<Option<Record<'static>>, FrameError> {
         self.lines += 1;
-        let Some((number, line)) = self.text.next_line()? else {
+        let Some((number, text)) = self.text.next_line()? else {
             return Err(FrameError::file(self.text.line, "the file is cut short: its last line is missing"));
         };
-        let line: Line = serde_json::from_slice(&line).map_err(|error| {
+        let line: Line = serde_json::from_slice(&text).map_err(|error| {
             FrameError::record(number, format!("it is damaged: {}", super::json::complaint(&error)))
+                .with_bytes(text.as_slice())
         })?;
         let offset = match (line.offset, line.records) {
             (Some(offset), None) if (0..i64::MAX).contains(&offset) => offset,
@@ -142,24 +178,13 @@ impl RecordFramer for EnvelopeFramer {
                 ));
             }
         };
-        let headers = line
-            .headers
-            .into_iter()
-            .map(|header| Header { name: header.name.0, value: header.value.map(|value| value.0) })
-            .collect();
-        let record = Record {
-            offset,
-            timestamp: line.timestamp,
-            key: line.key.map(|key| key.0),
-            headers,
-            payload: line.value.map(|value| value.0),
-            ..Record::default()
-        };
+        let record = line.into_record(offset);
         if record.size_bytes() > self.record_bytes {
             return Err(FrameError::record(
                 number,
                 format!("the record is over limits.recordBytes ({})", self.record_bytes),
-            ));
+            )
+            .with_bytes(text));
         }
         Ok(Some(record))
     }

@@ -104,15 +104,16 @@ impl RecordFramer for JsonFramer {
             self.text.consume(count)?;
             if value.len() > self.text.record_bytes {
                 // Its end has not been found, and so neither has the next record's start.
-                return Err(self.text.too_long(line).for_the_file());
+                return Err(self.text.too_long(line).with_start(value).for_the_file());
             }
             if is_over {
                 break;
             }
         }
         self.text.check_encoding(line, &value)?;
-        serde_json::from_slice::<IgnoredAny>(&value)
-            .map_err(|error| FrameError::file(line, format!("it is not JSON: {}", complaint(&error))))?;
+        serde_json::from_slice::<IgnoredAny>(&value).map_err(|error| {
+            FrameError::file(line, format!("it is not JSON: {}", complaint(&error))).with_start(value.as_slice())
+        })?;
         let mut strings = Strings::default();
         value.retain(|byte| strings.matters(*byte));
         Ok(Some(record(value)))

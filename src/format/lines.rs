@@ -38,7 +38,8 @@ impl RecordFramer for LineFramer {
                 return Err(FrameError::record(
                     number,
                     format!("it is not JSON: {}. {hint}", super::json::complaint(&error)),
-                ));
+                )
+                .with_bytes(line));
             }
             if line.trim_ascii().len() != line.len() {
                 line = line.trim_ascii().to_vec();

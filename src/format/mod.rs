@@ -6,6 +6,8 @@ mod encode;
 pub(crate) mod envelope;
 mod json;
 mod lines;
+pub(crate) mod parquet;
+mod scalars;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -13,9 +15,11 @@ mod text;
 use std::io::BufRead;
 
 pub(crate) use compression::{Compressor, decompressed};
-pub(crate) use encode::{Encoded, bytes_as_json, encode};
+pub(crate) use encode::{Encoded, bytes_as_json, encode, headers_as_json};
+pub(crate) use scalars::{date_text, local_timestamp_text, name_if_not_finite, push_json, time_text, timestamp_text};
+pub(crate) use text::BOM;
 
-use crate::api::{CsvOptions, FileFormat, TextEncoding};
+use crate::api::{CsvOptions, FileFormat, S3SourceSpec, TextEncoding};
 use crate::model::Record;
 use crate::ports::{FrameError, RecordFramer};
 
@@ -30,7 +34,19 @@ pub(crate) struct TextOptions {
     pub(crate) record_bytes: usize,
 }
 
-/// The framer for any format but `Envelope`, whose files also have a header to give.
+impl TextOptions {
+    pub(crate) fn of(spec: &S3SourceSpec, record_bytes: usize) -> Self {
+        let csv = spec.csv.clone().unwrap_or_default();
+        Self {
+            format: spec.format.unwrap_or_default(),
+            encoding: csv.encoding.or(spec.encoding).unwrap_or_default(),
+            csv,
+            record_bytes,
+        }
+    }
+}
+
+/// The framer for any format of text but `Envelope`, whose files also have a header to give.
 pub(crate) fn text_framer(input: Input, options: &TextOptions) -> Result<Box<dyn RecordFramer>, FrameError> {
     let option = if options.format == FileFormat::Csv { "csv.encoding" } else { "encoding" };
     let text = text::Text::open(input, options.encoding, option, options.record_bytes)?;
@@ -43,4 +59,12 @@ pub(crate) fn text_framer(input: Input, options: &TextOptions) -> Result<Box<dyn
 
 fn record(payload: Vec<u8>) -> Record<'static> {
     Record { payload: Some(payload.into()), ..Record::default() }
+}
+
+/// Runs a library's code on bytes that anyone may have written. The error is what it panicked with.
+pub(crate) fn without_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        text.unwrap_or("an internal error").to_owned()
+    })
 }

@@ -10,7 +10,7 @@ use crate::api::TextEncoding;
 use crate::ports::FrameError;
 
 const HEAD_BYTES: u64 = 64 << 10;
-pub(super) const BOM: &[u8] = b"\xef\xbb\xbf";
+pub(crate) const BOM: &[u8] = b"\xef\xbb\xbf";
 
 pub(super) struct Text {
     pub(super) input: Input,
@@ -86,7 +86,8 @@ impl Text {
                 }
             }
             if line.len() > self.record_bytes {
-                return Err(self.too_long(number));
+                let error = self.too_long(number);
+                return Err(if self.in_long_line { error.with_start(line) } else { error.with_bytes(line) });
             }
             if !line.trim_ascii().is_empty() {
                 return Ok(Some((number, line)));
@@ -106,7 +107,8 @@ impl Text {
         Err(FrameError::record(
             line,
             format!("it is not {encoding:?} text: set {option} to the file's, such as Windows1252"),
-        ))
+        )
+        .with_bytes(bytes))
     }
 
     pub(super) fn consume(&mut self, count: usize) -> io::Result<()> {

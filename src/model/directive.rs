@@ -72,6 +72,7 @@ impl Directives {
             era: rewinds.last().cloned().unwrap_or_default(),
             skips: skips.map(|skip| skip.id.clone()).collect(),
             skips_data_loss: self.skips_data_loss,
+            passes_bad_records: false,
         }
     }
 }

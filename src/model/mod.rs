@@ -3,10 +3,12 @@
 mod directive;
 mod grant;
 mod ids;
+mod output;
 mod record;
 mod remedy;
 mod result;
 mod stored;
+mod table;
 mod trouble;
 
 pub use directive::{Action, Directives, Landing, Recovery, Rewind, ShardHistory, StoredRewind};
@@ -15,6 +17,7 @@ pub use grant::{
     ShardReport, ShardState, TimedResult,
 };
 pub use ids::{GrantId, Partition, ShardId, shard_of_key, shard_of_partition};
+pub use output::{BadRecordPolicy, DeadLetter, Output, SourceObject};
 pub use record::{Header, Record, TopicShape, Watermarks};
 pub use remedy::{Remedies, Skip, Skipped};
 pub use result::{CheckpointResult, FailureDisposition};
@@ -22,3 +25,4 @@ pub use stored::{Checkpoint, Identity, Origin, Owner, Positions, Slot, Stored, U
 pub use trouble::{Incident, IncidentReason, Notice, Problem, ProblemReason};
 
 pub(crate) use ids::short_digest;
+pub(crate) use table::{Cell, Column, ColumnType, DECIMAL_DIGITS, Row, Table, TimeUnit, decimal_text};

@@ -37,8 +37,45 @@ impl Record<'_> {
     /// The bytes of key, headers and payload: what `limits.recordBytes` bounds.
     pub fn size_bytes(&self) -> usize {
         let len = |bytes: &Option<Cow<'_, [u8]>>| bytes.as_deref().map_or(0, <[u8]>::len);
-        let headers: usize = self.headers.iter().map(|header| header.name.len() + len(&header.value)).sum();
-        len(&self.key) + headers + len(&self.payload)
+        len(&self.key) + self.headers.iter().map(Header::size_bytes).sum::<usize>() + len(&self.payload)
+    }
+
+    /// The same record, with no bytes copied.
+    pub fn borrowed(&self) -> Record<'_> {
+        Record {
+            key: self.key.as_deref().map(Cow::from),
+            headers: self
+                .headers
+                .iter()
+                .map(|header| Header {
+                    name: header.name.as_ref().into(),
+                    value: header.value.as_deref().map(Cow::from),
+                })
+                .collect(),
+            payload: self.payload.as_deref().map(Cow::from),
+            ..*self
+        }
+    }
+
+    /// The same record with bytes of its own, and no topic.
+    pub(crate) fn into_owned(self) -> Record<'static> {
+        let own = |bytes: Cow<'_, [u8]>| Cow::Owned(bytes.into_owned());
+        let header = |header: Header<'_>| Header { name: own(header.name), value: header.value.map(own) };
+        Record {
+            topic: "",
+            partition: self.partition,
+            offset: self.offset,
+            timestamp: self.timestamp,
+            key: self.key.map(own),
+            headers: self.headers.into_iter().map(header).collect(),
+            payload: self.payload.map(own),
+        }
+    }
+}
+
+impl Header<'_> {
+    pub(crate) fn size_bytes(&self) -> usize {
+        self.name.len() + self.value.as_deref().map_or(0, <[u8]>::len)
     }
 }
 

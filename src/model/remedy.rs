@@ -54,6 +54,7 @@ pub struct Remedies {
     pub(crate) era: String,
     pub(crate) skips: BTreeSet<String>,
     pub(crate) skips_data_loss: bool,
+    pub(crate) passes_bad_records: bool,
 }
 
 impl Remedies {
@@ -66,6 +67,11 @@ impl Remedies {
         message: impl Into<String>,
     ) -> Incident {
         Incident::new(shard, reason, format!("{}/{occasion}", self.era), message)
+    }
+
+    /// Whether a record that cannot be framed is to be [handed out](crate::ports::Batch::unreadable), not raised.
+    pub fn passes_bad_records(&self) -> bool {
+        self.passes_bad_records
     }
 
     /// The skip to hand out with the next batch if the spec allows it, or else the incident back.

@@ -147,6 +147,9 @@ impl Objects<'_> {
 
     async fn provide(&self, token: &str) -> Result<Rollout, Error> {
         let spec = self.pipeline.valid_spec().map_err(Problem::from)?;
+        let compiling = tokio::task::spawn_blocking(move || crate::transform::check(&spec).map(|()| spec));
+        let compiled = compiling.await.map_err(|error| Problem::new(ProblemReason::InvalidSpec, error.to_string()))?;
+        let spec = compiled.map_err(Problem::from)?;
         let (settings, secrets, existing) =
             (&self.context.settings, self.secrets(&spec).await?, self.deployment().await?);
         let noted = |name: &str| {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::model::{Partition, Problem, Record, ShardId, Skip};
+use super::RecordError;
+use crate::model::{Partition, Problem, Record, ShardId, Skip, SourceObject};
 
 /// Reads one partition, in order. One pipeline thread owns it.
 ///
@@ -53,5 +54,15 @@ pub trait Batch {
     /// An incident that the source skipped to reach this batch's watermark. Such a batch has no records.
     fn skip(&self) -> Option<&Skip> {
         None
+    }
+
+    /// The object that the records were read from, if the source has objects.
+    fn object(&self) -> Option<SourceObject> {
+        None
+    }
+
+    /// Which of the records are only bytes that could not be framed. They are bad records.
+    fn unreadable(&self) -> &[RecordError] {
+        &[]
     }
 }

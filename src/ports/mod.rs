@@ -1,4 +1,4 @@
-//! The traits that the runtime drives: implement them to bring your own source, decoder, sink or coordinator.
+//! The traits that the runtime drives: implement them to bring your own source, decoder, transform, sink or coordinator.
 
 mod coordinator;
 mod decoder;
@@ -6,6 +6,7 @@ mod framer;
 mod lane;
 mod sink;
 mod source;
+mod transform;
 
 pub use coordinator::{AllShards, Coordinator};
 pub use decoder::{Decoder, Framing, RecordError};
@@ -13,3 +14,6 @@ pub use framer::{FrameError, RecordFramer};
 pub use lane::{Batch, SourceLane};
 pub use sink::{CommitOutcome, Destination, KafkaOutput, Opened, Refusal, Sink, SinkSettings, SinkWriter, WriteError};
 pub use source::{DEFAULT_COMPONENT_TYPE, Lifecycle, ShardStatus, Source, SourceContext, SourceEvent, SourceStatus};
+pub use transform::{Setback, Transform};
+
+pub(crate) use sink::unsupported;

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::RecordError;
-use crate::model::{Identity, Partition, Problem, ProblemReason, Record, Skipped, Slot, TopicShape};
+use super::{RecordError, Setback};
+use crate::model::{
+    DeadLetter, Identity, Output, Partition, Problem, ProblemReason, Record, Skipped, Slot, TopicShape,
+};
 use crate::telemetry::Metrics;
 
 /// Stores output and, in the same atomic act, a document that says how far the output goes.
@@ -95,8 +97,31 @@ pub trait SinkWriter: Send + 'static {
     /// Adds records from `lane` to the open transaction, in order.
     fn write(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError>;
 
+    /// Adds all that a transform made of one source record, or none of it. It may take them out of `outputs`.
+    ///
+    /// By default they go to [`write`](Self::write), and so can have no topic or time of their own.
+    fn write_outputs(&mut self, lane: &Partition, outputs: &mut Vec<Output<'_>>) -> Result<(), Setback> {
+        if outputs.iter().any(|output| output.topic.is_some() || output.time.is_some() || output.row.is_some()) {
+            return Err(unsupported("takes only plain records from a transform").into());
+        }
+        let records: Vec<Record<'_>> = outputs.drain(..).map(|output| output.record).collect();
+        self.write(lane, &records).map_err(|error| match error {
+            WriteError::BadRecord(record) if records.len() == 1 => Setback::Bad(record.cause),
+            error => Setback::Failed(error),
+        })
+    }
+
+    /// Adds a dead letter to the open transaction. One that does not fit is [shortened](DeadLetter::shorten), never refused.
+    fn write_dead_letter(&mut self, _letter: DeadLetter<'_>) -> Result<(), WriteError> {
+        Err(unsupported("has no place for dead letters"))
+    }
+
     /// Makes all that was written durable together with `document`, or none of it, and opens the next transaction.
     async fn commit(&mut self, document: Vec<u8>) -> CommitOutcome;
+}
+
+pub(crate) fn unsupported(what: &str) -> WriteError {
+    Problem::new(ProblemReason::InvalidSpec, format!("the sink {what}")).into()
 }
 
 /// Why a write failed.

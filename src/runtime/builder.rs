@@ -7,8 +7,8 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio_util::sync::CancellationToken;
 
 use super::{Monitor, supervisor};
-use crate::model::{Directives, Incident, Problem, ProblemReason};
-use crate::ports::{AllShards, Coordinator, Decoder, Sink, SinkSettings, Source};
+use crate::model::{BadRecordPolicy, Directives, Incident, Problem, ProblemReason};
+use crate::ports::{AllShards, Coordinator, Decoder, Sink, SinkSettings, Source, Transform};
 
 /// Puts a pipeline together, and runs it.
 ///
@@ -27,6 +27,7 @@ pub struct PipelineBuilder<S> {
     pub(super) sink: Arc<dyn Sink>,
     pub(super) runtime: Handle,
     pub(super) decoder: Option<Arc<dyn Decoder>>,
+    pub(super) transform: Option<Arc<dyn Transform>>,
     pub(super) coordinator: Box<dyn Coordinator>,
     pub(super) monitor: Monitor,
     pub(super) settings: Settings,
@@ -40,6 +41,7 @@ pub(super) struct Settings {
     pub(super) interval: Duration,
     pub(super) limits: Limits,
     pub(super) directives: Directives,
+    pub(super) on_bad_record: BadRecordPolicy,
 }
 
 /// Bounds on memory.
@@ -47,7 +49,7 @@ pub(super) struct Settings {
 pub struct Limits {
     /// The memory that the source may hold in records not yet polled.
     pub source_buffer_bytes: usize,
-    /// A larger record stops its lane with `BadRecord`.
+    /// A larger record is a bad record.
     pub record_bytes: usize,
 }
 
@@ -92,12 +94,14 @@ impl<S: Source> PipelineBuilder<S> {
             interval,
             limits,
             directives: Directives::default(),
+            on_bad_record: BadRecordPolicy::default(),
         };
         Ok(Self {
             source,
             sink,
             runtime,
             decoder: None,
+            transform: None,
             coordinator: Box::new(AllShards),
             monitor: Monitor::new("local"),
             settings,
@@ -150,6 +154,20 @@ impl<S: Source> PipelineBuilder<S> {
     #[must_use]
     pub fn with_decoder(mut self, decoder: impl Decoder) -> Self {
         self.decoder = Some(Arc::new(decoder));
+        self
+    }
+
+    /// Makes each record's output, after the decoder.
+    #[must_use]
+    pub fn with_transform(mut self, transform: impl Transform) -> Self {
+        self.transform = Some(Arc::new(transform));
+        self
+    }
+
+    /// What becomes of a bad record. For dead letters, the sink must have been given a place for them.
+    #[must_use]
+    pub fn with_bad_record_policy(mut self, policy: BadRecordPolicy) -> Self {
+        self.settings.on_bad_record = policy;
         self
     }
 

@@ -4,43 +4,49 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::instruments::ReadCounters;
+use super::delivery::{Delivery, Stages, Stop};
+use super::parked::Parked;
 use crate::model::{
-    Incident, IncidentReason, Partition, Problem, ProblemReason, Record, Remedies, Skip, Skipped, Watermarks,
+    Incident, IncidentReason, Partition, Problem, ProblemReason, Record, Remedies, ShardId, Skip, Skipped, Watermarks,
 };
-use crate::ports::{Batch, Decoder, Framing, RecordError, Refusal, SinkWriter, SourceLane, WriteError};
+use crate::ports::{Batch, RecordError, Refusal, SinkWriter, SourceLane, WriteError};
 
 const BATCH_RECORDS: usize = 1024;
+/// While this much is parked, a shard's other lanes wait too.
+const PARKED_BYTES: usize = 2 << 20;
 
 /// Why the sink refused each of some records.
 pub(super) type Refused = BTreeMap<Partition, BTreeMap<i64, RecordError>>;
 
-/// What happens to a batch between lane and writer. All of a process's shards share it.
-pub(super) struct Stages {
-    pub(super) record_bytes: usize,
-    pub(super) framing: Framing,
-    pub(super) decoder: Option<Arc<dyn Decoder>>,
-    pub(super) counters: ReadCounters,
-    /// No record is to move. A lane goes only as far as its first one that is not to be skipped.
-    pub(super) holds: bool,
+/// The bad records that the policy has dealt with.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SetAside {
+    pub(super) count: u64,
+    /// Where the first one is, and what is wrong with it.
+    pub(super) first: Option<String>,
 }
 
 pub(super) struct Flow<Lane: SourceLane> {
     stages: Arc<Stages>,
     lanes: Vec<Lane>,
     next_lane: usize,
+    /// These lanes are not polled until the rest of their latest batch has been delivered.
+    parked: BTreeMap<Partition, Parked>,
     pub(super) writer: Box<dyn SinkWriter>,
     /// How far each lane has got since the last cut.
     pub(super) moved: Watermarks,
     /// Records that the sink refused in an earlier session. Their lanes stop short of them.
     refused: Refused,
+    /// One of those has been passed. A commit now means that the next refusal does not bring the shard back before it.
+    pub(super) passed_refusal: bool,
     /// What was skipped since the last cut.
     pub(super) skips: Vec<Skip>,
+    pub(super) set_aside: SetAside,
     pub(super) remedies: Remedies,
     /// The lanes that stopped at a record.
     pub(super) halted: Vec<Incident>,
     pub(super) failure: Option<(Problem, Option<Refusal>)>,
-    lane_ended: bool,
+    has_news: bool,
 }
 
 impl<Lane: SourceLane> Flow<Lane> {
@@ -49,14 +55,17 @@ impl<Lane: SourceLane> Flow<Lane> {
             stages,
             lanes: Vec::new(),
             next_lane: 0,
+            parked: BTreeMap::new(),
             writer,
             moved: Watermarks::new(),
             refused,
+            passed_refusal: false,
             skips: Vec::new(),
+            set_aside: SetAside::default(),
             remedies,
             halted: Vec::new(),
             failure: None,
-            lane_ended: false,
+            has_news: false,
         }
     }
 
@@ -66,15 +75,29 @@ impl<Lane: SourceLane> Flow<Lane> {
 
     pub(super) fn remove(&mut self, partition: &Partition) {
         self.lanes.extract_if(.., |lane| lane.partition() == partition).for_each(|mut lane| lane.stop());
+        // The source takes those records as given, so only going back to the checkpoint can bring them again.
+        if self.parked.remove(partition).is_some() {
+            let problem = Problem::new(ProblemReason::Retrying, format!("{partition} was revoked in mid-batch"));
+            self.failure.get_or_insert((problem, None));
+        }
     }
 
     pub(super) fn has_lanes(&self) -> bool {
         !self.lanes.is_empty()
     }
 
+    /// What parked records are waiting for.
+    pub(super) fn problems(&self) -> impl Iterator<Item = Problem> {
+        self.parked.values().filter_map(|parked| parked.problem.clone())
+    }
+
+    pub(super) fn wants_commit(&self) -> bool {
+        self.passed_refusal || self.writer.wants_commit()
+    }
+
     /// Whether the shard's task should have the flow back now.
     pub(super) fn take_alert(&mut self) -> bool {
-        std::mem::take(&mut self.lane_ended) || self.failure.is_some() || self.writer.wants_commit()
+        std::mem::take(&mut self.has_news) || self.failure.is_some() || self.wants_commit()
     }
 
     /// Polls each lane once without waiting, and says whether any gave a batch.
@@ -91,7 +114,7 @@ impl<Lane: SourceLane> Flow<Lane> {
 
     /// Polls the next lane in turn, and says whether it gave a batch. `None` if no lane can be polled.
     pub(super) fn poll_next(&mut self, timeout: Duration) -> Option<bool> {
-        if self.lanes.is_empty() || self.failure.is_some() || self.writer.wants_commit() {
+        if self.lanes.is_empty() || self.failure.is_some() || self.wants_commit() {
             return None;
         }
         self.try_poll_next(timeout).unwrap_or_else(|error| {
@@ -105,105 +128,131 @@ impl<Lane: SourceLane> Flow<Lane> {
             return Ok(None);
         }
         self.next_lane = (self.next_lane + 1) % self.lanes.len();
-        let lane = &mut self.lanes[self.next_lane];
-        let partition = lane.partition().clone();
-        if !lane.finished() {
-            let shard = lane.shard();
-            let Some(batch) = lane.poll(BATCH_RECORDS, timeout)? else { return Ok(Some(false)) };
-            self.skips.extend(batch.skip().cloned());
-            let incident = |offset: i64, message: String| {
-                self.remedies.incident(shard, IncidentReason::BadRecord, format!("{partition}/{offset}"), message)
-            };
-            let mut from = i64::MIN;
-            let halt = loop {
-                let mut records = batch.records();
-                records.drain(..records.partition_point(|record| record.offset < from));
-                let halt = match self.stages.holds {
-                    true => records.first().map(|first| RecordError {
-                        offset: first.offset,
-                        cause: "it was answered while the pipeline was stopped".to_owned(),
-                    }),
-                    false => {
-                        deliver(&self.stages, self.writer.as_mut(), &partition, records, self.refused.get(&partition))?
-                    }
-                };
-                let Some(record) = halt else { break None };
-                match self.remedies.skip(
-                    incident(record.offset, format!("{partition} {record}")),
-                    Skipped { bad_records: 1, ..Skipped::default() },
-                ) {
-                    Ok(skip) => self.skips.push(skip),
-                    Err(_) => break Some(record),
-                }
-                from = record.offset.saturating_add(1);
-            };
-            self.moved.insert(partition.clone(), halt.as_ref().map_or(batch.watermark(), |record| record.offset));
-            drop(batch);
-            let Some(RecordError { offset, cause }) = halt else { return Ok(Some(true)) };
-            let place = lane.locate(offset).unwrap_or_else(|| format!("{partition} stopped at offset {offset}"));
-            self.halted.extend((!self.stages.holds).then(|| incident(offset, format!("{place}: {cause}"))));
+        // Its batch borrows the lane, and delivering needs all the rest.
+        let mut lanes = std::mem::take(&mut self.lanes);
+        let turn = self.take_turn(&mut lanes[self.next_lane], timeout);
+        self.lanes = lanes;
+        let turn = turn?;
+        if turn == Turn::Ended {
+            self.lanes.remove(self.next_lane).stop();
+            self.has_news = true;
         }
-        self.remove(&partition);
-        self.lane_ended = true;
-        Ok(Some(true))
+        Ok(Some(turn != Turn::Idle))
     }
+
+    fn take_turn(&mut self, lane: &mut Lane, timeout: Duration) -> Result<Turn, WriteError> {
+        let (shard, partition) = (lane.shard(), lane.partition().clone());
+        let waits = match self.parked.get(&partition) {
+            Some(parked) => !parked.is_due(),
+            None => self.parked.values().map(|parked| parked.bytes).sum::<usize>() >= PARKED_BYTES,
+        };
+        if waits {
+            std::thread::sleep(timeout);
+            return Ok(Turn::Idle);
+        }
+        let (stop, mut parked) = if let Some(mut parked) = self.parked.remove(&partition) {
+            let stop = self.deliver(shard, &partition, &parked, &parked.records())?;
+            stop.iter().for_each(|stop| parked.advance(stop.offset()));
+            (stop, Some(parked))
+        } else if lane.finished() {
+            return Ok(Turn::Ended);
+        } else {
+            let Some(batch) = lane.poll(BATCH_RECORDS, timeout)? else { return Ok(Turn::Idle) };
+            self.skips.extend(batch.skip().cloned());
+            let records = batch.records();
+            if !self.stages.holds {
+                self.stages.counters.records.inc_by(records.len() as u64);
+                self.stages.counters.bytes.inc_by(records.iter().map(|record| record.size_bytes() as u64).sum());
+            }
+            let stop = self.deliver(shard, &partition, &batch, &records)?;
+            let parked = if let Some(Stop::Wait(offset, _)) = stop { Some(Parked::new(&batch, offset)) } else { None };
+            (stop, parked)
+        };
+        let problem = if let Some(Stop::Wait(_, problem)) = &stop { problem.clone() } else { None };
+        if let Some(parked) = parked.as_mut().filter(|parked| parked.problem != problem) {
+            (parked.problem, self.has_news) = (problem, true);
+        }
+        Ok(match stop {
+            None => Turn::Moved,
+            Some(Stop::Wait(..)) => {
+                self.parked.extend(parked.map(|parked| (partition, parked)));
+                Turn::Moved
+            }
+            Some(Stop::Bad(RecordError { offset, cause })) => {
+                let place = lane.locate(offset).unwrap_or_else(|| format!("{partition} stopped at offset {offset}"));
+                let incident = self.incident(shard, &partition, offset, format!("{place}: {cause}"));
+                self.halted.extend((!self.stages.holds).then_some(incident));
+                Turn::Ended
+            }
+        })
+    }
+
+    /// Delivers a batch's records, up to one that must wait or that nothing says to pass, and notes how far that is.
+    fn deliver(
+        &mut self,
+        shard: ShardId,
+        lane: &Partition,
+        batch: &impl Batch,
+        mut records: &[Record<'_>],
+    ) -> Result<Option<Stop>, WriteError> {
+        let (object, first) = (batch.object(), records.first().map(|record| record.offset));
+        let stop = loop {
+            let mut delivery = Delivery {
+                stages: &self.stages,
+                writer: self.writer.as_mut(),
+                lane,
+                object: object.as_ref(),
+                unreadable: batch.unreadable(),
+                refused: self.refused.get(lane),
+            };
+            let bad = match delivery.deliver(records)? {
+                Some(Stop::Bad(bad)) => bad,
+                other => break other,
+            };
+            let Ok(index) = records.binary_search_by_key(&bad.offset, |record| record.offset) else {
+                break Some(Stop::Bad(bad));
+            };
+            let was_refused = delivery.refused.is_some_and(|refused| refused.contains_key(&bad.offset));
+            if delivery.set_aside(&records[index], &bad.cause)? {
+                self.set_aside.count += 1;
+                self.set_aside.first.get_or_insert_with(|| match &object {
+                    Some(object) => format!("object {}: {}", object.key, bad.cause),
+                    None => format!("{lane} {bad}"),
+                });
+            } else {
+                let incident = self.incident(shard, lane, bad.offset, format!("{lane} {bad}"));
+                match self.remedies.skip(incident, Skipped { bad_records: 1, ..Skipped::default() }) {
+                    Ok(skip) => self.skips.push(skip),
+                    Err(_) => break Some(Stop::Bad(bad)),
+                }
+            }
+            records = &records[index + 1..];
+            self.passed_refusal |= was_refused;
+            if let Some(next) = records.first().filter(|_| was_refused) {
+                break Some(Stop::Wait(next.offset, None));
+            }
+        };
+        if !matches!(stop, Some(Stop::Wait(offset, _)) if Some(offset) == first) {
+            self.moved.insert(lane.clone(), stop.as_ref().map_or(batch.watermark(), Stop::offset));
+        }
+        Ok(stop)
+    }
+
+    fn incident(&self, shard: ShardId, lane: &Partition, offset: i64, message: String) -> Incident {
+        self.remedies.incident(shard, IncidentReason::BadRecord, format!("{lane}/{offset}"), message)
+    }
+}
+
+/// What came of a lane's turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    Idle,
+    Moved,
+    Ended,
 }
 
 impl<Lane: SourceLane> Drop for Flow<Lane> {
     fn drop(&mut self) {
         self.lanes.iter_mut().for_each(SourceLane::stop);
-    }
-}
-
-/// Writes the records up to the first bad one, which it returns.
-fn deliver(
-    stages: &Stages,
-    writer: &mut dyn SinkWriter,
-    lane: &Partition,
-    mut records: Vec<Record<'_>>,
-    refused: Option<&BTreeMap<i64, RecordError>>,
-) -> Result<Option<RecordError>, WriteError> {
-    let mut bytes = 0;
-    let mut halt = records.iter().find_map(|record| {
-        let size = record.size_bytes();
-        bytes += size as u64;
-        if size > stages.record_bytes {
-            let cause = format!("it has {size} bytes, over limits.recordBytes ({})", stages.record_bytes);
-            return Some(RecordError { offset: record.offset, cause });
-        }
-        refused?.get(&record.offset).cloned()
-    });
-    keep_before(&mut records, halt.as_ref());
-    stages.counters.records.inc_by(records.len() as u64);
-    stages.counters.bytes.inc_by(bytes);
-
-    if let Some(decoder) = &stages.decoder {
-        let mut decoded = Vec::with_capacity(records.len());
-        let result = match stages.framing {
-            Framing::WholePayload => decoder.decode_payloads(records, &mut decoded),
-            Framing::PerRecord => decoder.decode_units(records, &mut decoded),
-        };
-        halt = result.err().or(halt);
-        records = decoded;
-        keep_before(&mut records, halt.as_ref());
-    }
-
-    match writer.write(lane, &records) {
-        Ok(()) => Ok(halt),
-        // Some of that source record's output may be in the transaction, and a cut cannot fall inside a source record.
-        Err(WriteError::BadRecord(record))
-            if records.iter().filter(|output| output.offset == record.offset).count() > 1 =>
-        {
-            let problem = Problem::new(ProblemReason::Retrying, format!("{lane} {record}"));
-            Err(WriteError::Failed(problem, Some(Refusal { lane: lane.clone(), record })))
-        }
-        Err(WriteError::BadRecord(record)) => Ok(Some(record)),
-        Err(failed) => Err(failed),
-    }
-}
-
-fn keep_before(records: &mut Vec<Record<'_>>, halt: Option<&RecordError>) {
-    if let Some(halt) = halt {
-        records.truncate(records.partition_point(|record| record.offset < halt.offset));
     }
 }

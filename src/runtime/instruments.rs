@@ -12,15 +12,17 @@ const OUTCOMES: [&str; 4] = ["committed", "committed_then_faulted", "not_committ
 
 /// Counts what a source's lanes give.
 #[derive(Clone, Debug, Default)]
-pub(super) struct ReadCounters {
+pub(crate) struct ReadCounters {
     pub(super) records: Counter,
     pub(super) bytes: Counter,
+    pub(super) filtered: Counter,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Instruments {
     records: Family<Label, Counter>,
     bytes: Family<Label, Counter>,
+    filtered: Counter,
     checkpoints: Family<Label, Counter>,
     skipped: Family<Label, Counter>,
     duration: Histogram,
@@ -46,6 +48,11 @@ impl Instruments {
         let instruments = Self {
             records: metrics.register("source_records", "Records read, replays included", Family::default()),
             bytes: metrics.register("source_bytes", "Bytes of key, headers and payload read", Family::default()),
+            filtered: metrics.register(
+                "filtered_records",
+                "Records that the transform dropped, replays included",
+                Counter::default(),
+            ),
             checkpoints: metrics.register("checkpoints", "Checkpoint attempts by outcome", Family::default()),
             skipped: metrics.register("skipped", "Records or files left out, by kind", Family::default()),
             duration: metrics.register(
@@ -84,6 +91,7 @@ impl Instruments {
         ReadCounters {
             records: self.records.get_or_create(&labels).clone(),
             bytes: self.bytes.get_or_create(&labels).clone(),
+            filtered: self.filtered.clone(),
         }
     }
 

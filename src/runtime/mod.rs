@@ -5,6 +5,7 @@
 
 mod builder;
 mod claim;
+pub(crate) mod delivery;
 mod flow;
 mod hub;
 mod instruments;
@@ -12,6 +13,7 @@ mod machine;
 mod monitor;
 mod origin;
 mod ownership;
+mod parked;
 mod session;
 mod shard;
 mod spectator;
@@ -23,3 +25,4 @@ mod threads;
 pub use builder::{BuildError, Limits, Outcome, PipelineBuilder};
 pub use monitor::Monitor;
 pub(crate) use spectator::Spectator;
+pub(crate) use threads::STACK_BYTES;

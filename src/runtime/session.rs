@@ -145,6 +145,7 @@ impl<S: Source> Session<S> {
 
     pub(super) fn problems(&self) -> Vec<Problem> {
         let mut problems: Vec<Problem> = self.waiting.values().filter_map(|(_, problem)| problem.clone()).collect();
+        problems.extend(self.flow.iter().flat_map(Flow::problems));
         problems.dedup();
         problems
     }

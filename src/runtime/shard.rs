@@ -9,19 +9,22 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::claim::Claimant;
-use super::flow::{Flow, Refused};
+use super::flow::{Flow, Refused, SetAside};
 use super::machine::{Effect, Ending, Input, Machine, Movement, Step};
 use super::origin::OpenError;
 use super::session::Session;
 use super::supervisor::Shared;
 use crate::model::{
-    Action, Checkpoint, Floor, Grant, Incident, Notice, Origin, Positions, Problem, ProblemReason, RewindReport,
-    ShardReport, ShardState, Skipped, Slot, Stored, TimedResult, Watermarks,
+    Action, BadRecordPolicy, Checkpoint, Floor, Grant, Incident, Notice, Origin, Positions, Problem, ProblemReason,
+    Remedies, RewindReport, ShardReport, ShardState, Skipped, Slot, Stored, TimedResult, Watermarks,
 };
 use crate::ports::{CommitOutcome, Refusal, ShardStatus, SinkWriter, Source, SourceStatus};
 
 /// However long the interval, the first cut comes this soon, so that a broken sink shows early.
 const FIRST_CUT: Duration = Duration::from_secs(3);
+
+/// A shard tells of the bad records that it has set aside at most this often.
+const BAD_RECORD_NOTICES: Duration = Duration::from_secs(60);
 
 pub(super) struct Driver<S: Source> {
     shared: Arc<Shared<S>>,
@@ -40,6 +43,8 @@ pub(super) struct Driver<S: Source> {
     origin: Arc<Origin>,
     /// What the commit in hand adds, to be told once it is durable.
     uncommitted: Movement,
+    set_aside: SetAside,
+    next_bad_record_notice: Instant,
     applied: Vec<String>,
     last_result: Option<TimedResult>,
     /// The lag and the held lanes as a session last knew them, and when. Reopening changes neither.
@@ -64,6 +69,8 @@ impl<S: Source> Driver<S> {
             refused: Refused::new(),
             origin: Arc::default(),
             uncommitted: Movement::default(),
+            set_aside: SetAside::default(),
+            next_bad_record_notice: Instant::now(),
             applied: Vec::new(),
             last_result: None,
         }
@@ -93,6 +100,8 @@ impl<S: Source> Driver<S> {
                     self.record(TimedResult { shard: self.grant.shard, time: Timestamp::now(), result })
                 }
                 Effect::Acknowledge => {
+                    self.forget_committed_refusals();
+                    self.tell_of_bad_records();
                     if let Err(problem) = self.shared.hub.call(|source| source.commit(self.grant.shard, &self.cut)) {
                         warn!(shard = %self.grant.shard, "the source did not take an acknowledgement: {problem}");
                     }
@@ -197,7 +206,10 @@ impl<S: Source> Driver<S> {
     fn start_reading(&mut self, positions: &Positions) -> Result<(), Problem> {
         let (writer, claim) = self.claimant.take().zip(self.machine.committed()).expect("a claim was just committed");
         self.shared.origin.expect_history(claim.epoch);
-        let remedies = self.shared.settings.directives.remedies(&claim.rewinds, &claim.applied);
+        let remedies = Remedies {
+            passes_bad_records: self.shared.stages.policy != BadRecordPolicy::Halt,
+            ..self.shared.settings.directives.remedies(&claim.rewinds, &claim.applied)
+        };
         let flow = Flow::new(Arc::clone(&self.shared.stages), writer, self.refused.clone(), remedies);
         self.session = Some(Session::start(&self.shared, self.grant.shard, positions, flow)?);
         self.has_cut = false;
@@ -280,7 +292,7 @@ impl<S: Source> Driver<S> {
             }
             let is_blocked = exhausted && !session.incidents().is_empty();
             let flow = session.flow();
-            if self.cut_began >= self.next_cut || flow.writer.wants_commit() || (is_blocked && !flow.moved.is_empty()) {
+            if self.cut_began >= self.next_cut || flow.wants_commit() || (is_blocked && !flow.moved.is_empty()) {
                 return Ok(None);
             }
             self.publish();
@@ -309,11 +321,10 @@ impl<S: Source> Driver<S> {
             moved?.ok_or_else(|| Problem::new(ProblemReason::InvalidSpec, "the source gave no positions for a cut"))?;
         confirmation.await?;
         let flow = self.session.as_mut().expect("records flow only in a session").flow();
-        self.uncommitted = Movement {
-            positions: Positions::new(),
-            left_out: flow.writer.take_skipped(),
-            skips: std::mem::take(&mut flow.skips),
-        };
+        (self.set_aside, flow.passed_refusal) = (std::mem::take(&mut flow.set_aside), false);
+        let mut left_out = flow.writer.take_skipped();
+        left_out += Skipped { bad_records: self.set_aside.count, ..Skipped::default() };
+        self.uncommitted = Movement { positions: Positions::new(), left_out, skips: std::mem::take(&mut flow.skips) };
         Ok(Input::Cut { moved: Some(Movement { positions: moved, ..self.uncommitted.clone() }), ending })
     }
 
@@ -338,6 +349,23 @@ impl<S: Source> Driver<S> {
     fn remember(&mut self, refusal: Option<Refusal>) {
         if let Some(Refusal { lane, record }) = refusal {
             self.refused.entry(lane).or_default().insert(record.offset, record);
+        }
+    }
+
+    fn forget_committed_refusals(&mut self) {
+        self.refused.retain(|lane, refused| {
+            refused.retain(|offset, _| self.cut.get(lane).is_none_or(|next| offset >= next));
+            !refused.is_empty()
+        });
+    }
+
+    fn tell_of_bad_records(&mut self) {
+        let SetAside { count, first } = std::mem::take(&mut self.set_aside);
+        if let Some(first) = first.filter(|_| self.next_bad_record_notice <= Instant::now()) {
+            self.next_bad_record_notice = Instant::now() + BAD_RECORD_NOTICES;
+            let fate = if self.shared.stages.policy == BadRecordPolicy::Skip { "skipped" } else { "dead-lettered" };
+            let message = format!("shard {} {fate} {count} in one commit. The first: {first}", self.grant.shard);
+            self.shared.monitor.notice(Notice::new("BadRecords", message));
         }
     }
 

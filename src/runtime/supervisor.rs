@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::Monitor;
 use super::builder::{Outcome, PipelineBuilder, Settings};
-use super::flow::Stages;
+use super::delivery::Stages;
 use super::hub::Hub;
 use super::origin::{OpenError, OriginKeeper};
 use super::shard::Driver;
@@ -46,15 +46,24 @@ pub(super) struct Shared<S: Source> {
 }
 
 pub(super) async fn run<S: Source>(pipeline: PipelineBuilder<S>, stop: CancellationToken) -> Result<Outcome, Problem> {
-    let PipelineBuilder { mut source, sink, runtime, decoder, coordinator, monitor, settings } = pipeline;
+    let PipelineBuilder { mut source, sink, runtime, decoder, transform, coordinator, monitor, settings } = pipeline;
     sink.register_metrics(monitor.metrics());
     let Some(destination) = stop.run_until_cancelled(persist(&monitor, "sink", || sink.connect())).await.transpose()?
     else {
         return Ok(Outcome::Stopped);
     };
 
+    if let Some(transform) = &transform
+        && stop.run_until_cancelled(persist(&monitor, "transform", || transform.connect())).await.transpose()?.is_none()
+    {
+        return Ok(Outcome::Stopped);
+    }
+
     let component_type = source.component_type();
     let stages = Stages {
+        pipeline: settings.id.clone(),
+        transform,
+        policy: settings.on_bad_record,
         record_bytes: settings.limits.record_bytes,
         framing: source.framing(),
         decoder,

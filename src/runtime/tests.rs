@@ -5,7 +5,7 @@ use tokio::runtime::Handle;
 
 use super::*;
 use crate::model::*;
-use crate::ports::{CommitOutcome, Decoder, Framing, RecordError};
+use crate::ports::{CommitOutcome, Decoder, Framing, RecordError, Setback, Transform};
 use crate::testing::{MemorySink, MemorySource};
 
 fn pipeline(source: MemorySource, sink: &MemorySink) -> PipelineBuilder<MemorySource> {
@@ -165,4 +165,70 @@ async fn damaged_or_missing_state_stops_the_pipeline_instead_of_restarting_it() 
         };
         assert_eq!((incidents[0].reason, output(&sink).as_str()), (reason, "a"));
     }
+}
+
+/// Doubles each record. It cannot read "?", and waits on "w" for as long as it is told to.
+struct Double(std::sync::Arc<std::sync::atomic::AtomicBool>);
+
+impl Transform for Double {
+    fn apply<'a>(
+        &self,
+        record: &Record<'a>,
+        _: Option<&SourceObject>,
+        outputs: &mut Vec<Output<'a>>,
+    ) -> Result<(), Setback> {
+        outputs.push(record.clone().into());
+        match record.payload.as_deref().unwrap() {
+            b"?" => return Err(Setback::Bad("unreadable".into())),
+            b"w" if self.0.load(std::sync::atomic::Ordering::Relaxed) => {
+                return Err(Setback::Wait(Some(Problem::new(ProblemReason::Unreachable, "no registry"))));
+            }
+            _ => outputs.push(record.clone().into()),
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_bad_record_leaves_no_output_and_is_counted_once_under_each_policy() {
+    for (policy, expected, count) in [
+        (BadRecordPolicy::Halt, "a a", 0),
+        (BadRecordPolicy::Skip, "a a b b", 3),
+        (BadRecordPolicy::DeadLetter, "a a dead:? dead:x dead:long b b", 3),
+    ] {
+        let (sink, monitor) = (MemorySink::default(), Monitor::new("test"));
+        sink.0.lock().refuses = Some("x");
+        sink.0.lock().script.push_back((false, CommitOutcome::Unknown(Problem::new(ProblemReason::Unreachable, ""))));
+        let outcome = pipeline(MemorySource::of(&["a", "?", "x", "long", "b"]), &sink)
+            .with_transform(Double(Default::default()))
+            .with_limits(Limits { source_buffer_bytes: 1 << 20, record_bytes: 3 })
+            .with_bad_record_policy(policy)
+            .with_monitor(monitor.clone())
+            .run(pending())
+            .await;
+        assert_eq!((outcome == Ok(Outcome::Finished), output(&sink).as_str()), (count > 0, expected));
+        let checkpoint = Checkpoint::decode(&sink.0.lock().documents[&Slot::Shard(ShardId(0))]).unwrap();
+        assert_eq!((checkpoint.skipped.bad_records, checkpoint.applied.len()), (count, 0));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_record_that_waits_is_never_bad_and_what_came_before_it_is_committed_meanwhile() {
+    let (sink, monitor) = (MemorySink::default(), Monitor::new("test"));
+    let waits = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(true));
+    let outage = async {
+        while output(&sink) != "a a" || monitor.report().shards[&ShardId(0)].problems.is_empty() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        waits.store(false, std::sync::atomic::Ordering::Relaxed);
+        pending().await
+    };
+    let outcome = pipeline(MemorySource::of(&["a", "w", "b"]), &sink)
+        .with_transform(Double(waits.clone()))
+        .with_bad_record_policy(BadRecordPolicy::Skip)
+        .with_interval(Duration::from_millis(10))
+        .with_monitor(monitor.clone())
+        .run(outage)
+        .await;
+    assert_eq!((outcome, output(&sink).as_str()), (Ok(Outcome::Finished), "a a w w b b"));
 }

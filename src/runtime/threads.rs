@@ -15,6 +15,9 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 /// Also the longest that a recall can take on an idle thread.
 const LONGEST_WAIT: Duration = Duration::from_millis(25);
 
+/// Transforms recurse over programs and values, to a bounded depth. Pages that are not touched cost nothing.
+pub(crate) const STACK_BYTES: usize = 32 << 20;
+
 pub(super) struct Threads<Lane: SourceLane>(Vec<Arc<Thread<Lane>>>);
 
 pub(super) struct Thread<Lane: SourceLane>(mpsc::Sender<Borrowed<Lane>>);
@@ -36,9 +39,13 @@ impl<Lane: SourceLane> Threads<Lane> {
         let count = std::thread::available_parallelism().map_or(1, NonZero::get).min(shards.into());
         let start_one = |index: usize| {
             let (sender, receiver) = mpsc::channel();
-            std::thread::Builder::new().name(format!("pipeline-{index}")).spawn(move || serve(&receiver)).map_err(
-                |error| Problem::new(ProblemReason::Retrying, format!("cannot start a pipeline thread: {error}")),
-            )?;
+            std::thread::Builder::new()
+                .name(format!("pipeline-{index}"))
+                .stack_size(STACK_BYTES)
+                .spawn(move || serve(&receiver))
+                .map_err(|error| {
+                    Problem::new(ProblemReason::Retrying, format!("cannot start a pipeline thread: {error}"))
+                })?;
             Ok(Arc::new(Thread(sender)))
         };
         (0..count).map(start_one).collect::<Result<_, _>>().map(Self)

@@ -11,6 +11,7 @@ use crate::connectors::stdout::StdoutSink;
 use crate::model::{Problem, ProblemReason};
 use crate::ports::{Coordinator, Sink, SinkSettings, Source};
 use crate::runtime::{Limits, Monitor, Outcome, PipelineBuilder, Spectator};
+use crate::transform::Shaper;
 
 /// The checks that need a connector's library, but no server and no secret.
 pub(crate) fn check_offline(spec: &PipelineSpec) -> Result<(), Problem> {
@@ -25,18 +26,25 @@ pub(crate) async fn run_pipeline(
     monitor: Monitor,
     shutdown: impl Future<Output = ()>,
 ) -> Result<Outcome, Problem> {
-    let sink = sink(revision, secrets)?;
+    let kafka = revision
+        .spec
+        .source
+        .kafka
+        .as_ref()
+        .map(|source| KafkaSource::from_spec(source, &revision.id, secrets))
+        .transpose()?;
+    let sink = sink(revision, kafka.as_ref(), secrets)?;
     let sink = if revision.spectates { Arc::new(Spectator::new(sink)) } else { sink };
-    match (&revision.spec.source.kafka, &revision.spec.source.s3) {
+    match (kafka, &revision.spec.source.s3) {
         (Some(source), _) => {
-            builder(KafkaSource::from_spec(source, &revision.id, secrets)?, sink, revision)?
+            builder(source, sink, revision, secrets)?
                 .with_coordinator(coordinator)
                 .with_monitor(monitor)
                 .run(shutdown)
                 .await
         }
         (_, Some(source)) => {
-            builder(S3Source::from_spec(source, secrets)?, sink, revision)?
+            builder(S3Source::from_spec(source, secrets)?, sink, revision, secrets)?
                 .with_coordinator(coordinator)
                 .with_monitor(monitor)
                 .run(shutdown)
@@ -57,23 +65,45 @@ fn settings(Revision { id, spec, .. }: &Revision) -> SinkSettings {
     }
 }
 
-fn sink(revision: &Revision, secrets: &dyn Secrets) -> Result<Arc<dyn Sink>, Problem> {
+fn sink(revision: &Revision, source: Option<&KafkaSource>, secrets: &dyn Secrets) -> Result<Arc<dyn Sink>, Problem> {
+    let on_bad_record = revision.spec.on_bad_record.as_ref();
     Ok(match (&revision.spec.sink.kafka, &revision.spec.sink.s3) {
-        (Some(sink), _) => Arc::new(KafkaSink::from_spec(sink, settings(revision), secrets)?),
-        (_, Some(sink)) => Arc::new(S3Sink::from_spec(sink, settings(revision), secrets)?),
+        (Some(spec), _) => {
+            let sink = source
+                .into_iter()
+                .fold(KafkaSink::from_spec(spec, settings(revision), secrets)?, KafkaSink::apart_from);
+            Arc::new(
+                on_bad_record.and_then(|on| on.topic.as_deref()).into_iter().fold(sink, KafkaSink::with_dead_letters),
+            )
+        }
+        (_, Some(spec)) => {
+            let sink = S3Sink::from_spec(spec, settings(revision), secrets)?;
+            Arc::new(
+                on_bad_record.and_then(|on| on.prefix.as_deref()).into_iter().fold(sink, S3Sink::with_dead_letters),
+            )
+        }
         (None, None) => Arc::new(StdoutSink::default()),
     })
 }
 
-fn builder<S: Source>(source: S, sink: Arc<dyn Sink>, revision: &Revision) -> Result<PipelineBuilder<S>, Problem> {
+fn builder<S: Source>(
+    source: S,
+    sink: Arc<dyn Sink>,
+    revision: &Revision,
+    secrets: &dyn Secrets,
+) -> Result<PipelineBuilder<S>, Problem> {
     let SinkSettings { id, shards, interval, buffer_bytes, record_bytes } = settings(revision);
-    let builder = PipelineBuilder::with_shared_sink(source, sink, Handle::current());
-    Ok(builder
+    let builder = PipelineBuilder::with_shared_sink(source, sink, Handle::current())
         .map_err(|error| Problem::new(ProblemReason::InvalidSpec, error.to_string()))?
         .with_id(id)
         .with_uid(&revision.uid)
         .with_shards(shards)
         .with_interval(interval)
         .with_directives(revision.spec.directives())
-        .with_limits(Limits { source_buffer_bytes: buffer_bytes, record_bytes }))
+        .with_bad_record_policy(revision.spec.bad_record_policy())
+        .with_limits(Limits { source_buffer_bytes: buffer_bytes, record_bytes });
+    // A pod that moves no record must be able to answer while the registry is down.
+    let shaper =
+        if revision.spectates || revision.spec.suspend { None } else { Shaper::from_spec(&revision.spec, secrets)? };
+    Ok(shaper.into_iter().fold(builder, PipelineBuilder::with_transform))
 }

@@ -9,4 +9,5 @@ mod lifecycle;
 mod monitoring;
 mod recovery;
 mod scaling;
+mod shaping;
 mod status;

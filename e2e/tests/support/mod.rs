@@ -1,5 +1,6 @@
 mod kafka;
 mod kubernetes;
+mod peers;
 mod proxy;
 mod run;
 mod s3;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use kafka::*;
 pub use kubernetes::*;
+pub use peers::*;
 pub use proxy::*;
 pub use run::*;
 pub use s3::*;

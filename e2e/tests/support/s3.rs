@@ -135,12 +135,15 @@ impl Bucket {
             .collect()
     }
 
+    pub fn get(&self, key: &str) -> Vec<u8> {
+        RUNTIME.block_on(async {
+            CLIENT.get_object().bucket(&self.name).key(key).send().await.unwrap().body.collect().await.unwrap().to_vec()
+        })
+    }
+
     /// Decompressed as its name says.
     pub fn text(&self, key: &str) -> String {
-        let get = async {
-            CLIENT.get_object().bucket(&self.name).key(key).send().await.unwrap().body.collect().await.unwrap().to_vec()
-        };
-        let (stored, mut text) = (RUNTIME.block_on(get), String::new());
+        let (stored, mut text) = (self.get(key), String::new());
         match key.rsplit('.').next() {
             Some("gz") => flate2::read::GzDecoder::new(&stored[..]).read_to_string(&mut text),
             Some("zst") => zstd::Decoder::new(&stored[..]).unwrap().single_frame().read_to_string(&mut text),

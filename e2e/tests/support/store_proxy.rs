@@ -1,4 +1,4 @@
-//! A proxy in front of MinIO that can hold, refuse or lose any request.
+//! A proxy in front of MinIO or the schema registry that can hold, refuse or lose any request.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -41,9 +41,16 @@ pub struct StoreProxy {
 
 impl StoreProxy {
     pub fn start() -> Self {
-        let store: SocketAddr = lab("S3_ENDPOINT").trim_start_matches("http://").parse().unwrap();
+        Self::before(&lab("S3_ENDPOINT"))
+    }
+
+    pub fn before(url: &str) -> Self {
+        let rest = url.trim_start_matches("http://");
+        let (address, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let store: SocketAddr = address.parse().unwrap();
         let listener = TcpListener::bind((store.ip(), 0)).unwrap();
-        let proxy = Self { endpoint: format!("http://{}", listener.local_addr().unwrap()), shared: Arc::default() };
+        let proxy =
+            Self { endpoint: format!("http://{}{path}", listener.local_addr().unwrap()), shared: Arc::default() };
         let shared = proxy.shared.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {

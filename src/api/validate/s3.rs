@@ -33,17 +33,47 @@ pub(super) fn check(spec: &PipelineSpec, found: &mut Invalid) {
             "Envelope needs a Kafka source",
         );
     }
-    if let Some((source, sink)) = spec.source.s3.as_ref().zip(spec.sink_for_worker().s3.as_ref())
+    if let Some(sink) = spec.sink_for_worker().s3
+        && let Ok(path) = sink.path()
+    {
+        refuse_feedback(spec, "spec.sink.s3.prefix", &format!("{}{}", sink.directory(), path.fixed_start()), found);
+        // A source passes over the default directory.
+        if sink.state_directory().split('/').all(|part| part != STATE_DIRECTORY) {
+            refuse_feedback(spec, "spec.sink.s3.stagingPrefix", &sink.state_directory(), found);
+        }
+    }
+}
+
+/// Refuses a prefix that the sink writes under, if the source would read it.
+pub(super) fn refuse_feedback(spec: &PipelineSpec, path: &str, written: &str, found: &mut Invalid) {
+    if let Some((source, sink)) = spec.source.s3.as_ref().zip(spec.sink.s3.as_ref())
         && source.bucket == sink.bucket
         && source.endpoint.as_deref().map(|url| url.trim_end_matches('/'))
             == sink.endpoint.as_deref().map(|url| url.trim_end_matches('/'))
-        && let Ok(path) = sink.path()
     {
-        let (read, written) = (source.key_prefix(), format!("{}{}", sink.directory(), path.fixed_start()));
+        let read = source.key_prefix();
         let fault =
             format!("the pipeline would read its own output, since {written:?} and the source's {read:?} overlap");
-        found.require(!read.starts_with(&written) && !written.starts_with(&read), "spec.sink.s3.prefix", fault);
+        found.require(!overlap(&read, written), path, fault);
     }
+}
+
+pub(super) fn overlap(one: &str, other: &str) -> bool {
+    one.starts_with(other) || other.starts_with(one)
+}
+
+impl Invalid {
+    pub(super) fn key_prefix(&mut self, path: &str, prefix: Option<&str>) {
+        let is_prefix = |prefix: &str| is_key_start(prefix) && prefix.split('/').all(|part| part != STATE_DIRECTORY);
+        let fault = format!(
+            "must have at most {LONGEST_PREFIX} bytes, no leading slash and no directory named {STATE_DIRECTORY}"
+        );
+        self.require(prefix.is_none_or(is_prefix), path, fault);
+    }
+}
+
+fn is_key_start(prefix: &str) -> bool {
+    prefix.len() <= LONGEST_PREFIX && !prefix.starts_with('/') && !prefix.contains(char::is_control)
 }
 
 fn source(source: &S3SourceSpec, found: &mut Invalid) {
@@ -82,7 +112,7 @@ fn sink(sink: &S3SinkSpec, found: &mut Invalid) {
     found.require(
         !matches!(sink.format, Some(FileFormat::Csv | FileFormat::Json)),
         &at(".format"),
-        "a sink writes Ndjson, Lines or Envelope",
+        "a sink writes Ndjson, Lines or Envelope, or Parquet",
     );
     found.require(
         sink.path.is_none() || !sink.is_envelope(),
@@ -97,6 +127,12 @@ fn sink(sink: &S3SinkSpec, found: &mut Invalid) {
     if let Err(cause) = sink.path() {
         found.add(&at(".path"), cause);
     }
+    found.require(
+        sink.staging_prefix.as_deref().is_none_or(|prefix| !prefix.is_empty() && is_key_start(prefix)),
+        &at(".stagingPrefix"),
+        format!("must have 1 to {LONGEST_PREFIX} bytes, and no leading slash"),
+    );
+    found.require(sink.state_directory() != sink.directory(), &at(".stagingPrefix"), "cannot be the files' own prefix");
     found.within(&at(".targetFileBytes"), sink.target_file_bytes, &FILE_SIZES);
     let is_class =
         sink.storage_class.as_ref().is_none_or(|class| is_plain_name(class, 64) && *class == class.to_uppercase());
@@ -115,29 +151,14 @@ fn connection(path: &str, connection: S3Connection<'_>, prefix: Option<&str>, fo
         &format!("{path}.bucket"),
         format!("`{bucket}` is not a bucket's name: leave out s3://, and put any path in prefix"),
     );
-    let is_prefix = |prefix: &str| {
-        prefix.len() <= LONGEST_PREFIX
-            && !prefix.starts_with('/')
-            && !prefix.contains(char::is_control)
-            && prefix.split('/').all(|part| part != STATE_DIRECTORY)
-    };
-    let fault =
-        format!("must have at most {LONGEST_PREFIX} bytes, no leading slash and no directory named {STATE_DIRECTORY}");
-    found.require(prefix.is_none_or(is_prefix), &format!("{path}.prefix"), fault);
+    found.key_prefix(&format!("{path}.prefix"), prefix);
     found.require(
         connection.region.is_none_or(|region| is_plain_name(region, 64)),
         &format!("{path}.region"),
         "must be a name such as us-east-1",
     );
     if let Some(endpoint) = connection.endpoint {
-        let host = endpoint.strip_prefix("http://").or_else(|| endpoint.strip_prefix("https://")).unwrap_or_default();
-        let is_url =
-            !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:[]/".contains(&byte));
-        found.require(
-            is_url,
-            &format!("{path}.endpoint"),
-            "must be a URL such as http://minio.shop:9000, with no login in it",
-        );
+        found.url(&format!("{path}.endpoint"), endpoint, "http://minio.shop:9000");
     }
     found.text_value(&format!("{path}.tls.ca"), connection.tls.and_then(|tls| tls.ca.as_ref()));
     found.text_value(

@@ -167,9 +167,9 @@ impl RecordFramer for CsvFramer {
         while let Some(row) = self.ahead.take().map_or_else(|| self.rows.next_row(), |first| Ok(Some(first)))? {
             // Files that were joined each bring their header.
             if self.header.as_ref() != Some(&row.cells) {
-                let json = self.to_json(&row)?;
+                let json = self.to_json(&row).map_err(|error| self.rows.blame(error))?;
                 return if json.len() > self.rows.text.record_bytes {
-                    Err(self.rows.text.too_long(row.line))
+                    Err(self.rows.blame(self.rows.text.too_long(row.line)))
                 } else {
                     Ok(Some(record(json)))
                 };

@@ -57,11 +57,19 @@ pub(super) struct Rows {
     parser: Reader,
     bytes: Vec<u8>,
     ends: Vec<usize>,
+    /// The latest row as the file has it.
+    raw: Vec<u8>,
 }
 
 impl Rows {
     pub(super) fn new(text: Text, dialect: Dialect) -> Self {
-        Self { text, dialect, parser: dialect.parser(), bytes: vec![0; 1024], ends: vec![0; 64] }
+        Self { text, dialect, parser: dialect.parser(), bytes: vec![0; 1024], ends: vec![0; 64], raw: Vec::new() }
+    }
+
+    /// An error in the latest row, with that row's text.
+    pub(super) fn blame(&self, error: FrameError) -> FrameError {
+        let end = self.raw.iter().rposition(|byte| !matches!(byte, b'\r' | b'\n')).map_or(0, |last| last + 1);
+        error.with_bytes(&self.raw[..end])
     }
 
     /// The next row that has anything in it.
@@ -77,7 +85,8 @@ impl Rows {
             if taken == BOM {
                 continue;
             }
-            let row = self.read_row(&taken)?;
+            self.raw.clear();
+            let row = self.read_row(&taken).map_err(|error| self.blame(error))?;
             if row.cells.iter().any(|cell| !cell.trim().is_empty()) {
                 return Ok(Some(row));
             }
@@ -95,6 +104,7 @@ impl Rows {
             let buffer = if is_end { b"\n" } else { buffer };
             let (result, read, written, ended) =
                 self.parser.read_record(buffer, &mut self.bytes[length..], &mut self.ends[count..]);
+            self.raw.extend(&buffer[..read]);
             quotes = buffer[..read].iter().fold(quotes, |quotes, byte| quotes.after(*byte, self.dialect));
             if taken.is_empty() {
                 self.text.consume(if is_end { 0 } else { read })?;

@@ -28,9 +28,16 @@ pub(super) struct Budget {
 
 /// Travels with a record, and comes back in its delivery report.
 pub(super) struct Sent {
-    /// `None` for a write to the checkpoint topic.
-    pub(super) from: Option<(Partition, i64)>,
+    pub(super) cargo: Cargo,
     pub(super) bytes: usize,
+}
+
+pub(super) enum Cargo {
+    /// With the lane and the offset of its source record.
+    Output(Partition, i64),
+    DeadLetter,
+    /// A write to the checkpoint topic.
+    State,
 }
 
 pub(super) struct Deliveries {
@@ -105,8 +112,24 @@ impl Deliveries {
                 .map(|text| format!("target topic {topic} refused it: {code}. {text}")),
             _ => None,
         };
-        match cause.zip(sent.from) {
-            Some((cause, (lane, offset))) if failure.as_ref().is_none_or(|(_, refusal)| refusal.is_none()) => {
+        match (cause, sent.cargo) {
+            // A dead letter has nowhere else to go. If the topic's limit is unknown, the next try is shorter.
+            (Some(cause), Cargo::DeadLetter) => {
+                if matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) {
+                    self.targets
+                        .dead_letters
+                        .lock()
+                        .iter()
+                        .for_each(|target| target.limits.lock().0.learn_of_refusal(sent.bytes));
+                }
+                *failure = Some((
+                    Problem::new(ProblemReason::TopicUnusable, format!("a dead letter cannot be written: {cause}")),
+                    None,
+                ));
+            }
+            (Some(cause), Cargo::Output(lane, offset))
+                if failure.as_ref().is_none_or(|(_, refusal)| refusal.is_none()) =>
+            {
                 let record = RecordError { offset, cause };
                 *failure = Some((
                     Problem::new(ProblemReason::Retrying, format!("{lane} {record}")),
@@ -149,7 +172,9 @@ impl ProducerContext for Deliveries {
     fn delivery(&self, result: &DeliveryResult<'_>, sent: Box<Sent>) {
         let bytes = sent.bytes;
         match result {
-            Ok(message) if sent.from.is_none() => self.appended_at.store(message.offset(), Ordering::Relaxed),
+            Ok(message) if matches!(sent.cargo, Cargo::State) => {
+                self.appended_at.store(message.offset(), Ordering::Relaxed)
+            }
             Ok(_) => {}
             Err((error, message)) => self.fail(error.rdkafka_error_code().unwrap_or(Code::Fail), message, *sent),
         }

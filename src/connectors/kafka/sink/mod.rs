@@ -1,9 +1,11 @@
 //! Kafka topics as a sink.
 
 mod deliveries;
+mod limits;
 mod log;
 mod producer;
 pub(crate) mod protocol;
+mod provision;
 mod targets;
 
 use std::sync::Arc;
@@ -15,10 +17,11 @@ use prometheus_client::metrics::counter::Counter;
 use self::deliveries::Budget;
 use self::log::{CheckpointLog, LARGEST_DOCUMENT_BYTES};
 use self::producer::ProducerFactory;
+use self::provision::Provisioner;
 use self::targets::Targets;
-use super::blocking;
 use super::client::Settings;
 use super::cluster::{Cluster, End};
+use super::{KafkaSource, blocking};
 use crate::api::{KafkaSinkSpec, Secrets};
 use crate::model::{Problem, Slot, TopicShape};
 use crate::ports::{Destination, KafkaOutput, Opened, Sink, SinkSettings};
@@ -44,7 +47,7 @@ impl KafkaSink {
             (spec.checkpoint_topic(&settings.id), spec.transactional_id_prefix(&settings.id));
         let cluster =
             Arc::new(Cluster::new(&Settings::new("sink", spec.connection(), secrets)?, &id_prefix, End::LastStable)?);
-        let targets = Arc::new(Targets::new(Arc::clone(&cluster), spec, &checkpoint_topic));
+        let targets = Arc::new(Targets::new(Provisioner::new(Arc::clone(&cluster), spec, &checkpoint_topic), spec));
         let budget = Arc::new(Budget { limit_bytes: settings.buffer_bytes, used_bytes: AtomicUsize::new(0) });
         let zero_timestamps = Counter::default();
         let producers = ProducerFactory {
@@ -76,6 +79,20 @@ impl KafkaSink {
             budget,
             zero_timestamps,
         })
+    }
+
+    /// Keeps dead letters in `topic`, which is created like any target.
+    #[must_use]
+    pub fn with_dead_letters(self, topic: &str) -> Self {
+        self.targets.provisioner.dead_letter_topic.get_or_init(|| topic.to_owned());
+        self
+    }
+
+    /// Refuses to write dead letters, or records whose topic a transform has chosen, to a topic that `source` reads.
+    #[must_use]
+    pub fn apart_from(self, source: &KafkaSource) -> Self {
+        self.targets.provisioner.source.get_or_init(|| source.reach());
+        self
     }
 }
 
@@ -121,6 +138,9 @@ impl Sink for KafkaSink {
     }
 
     async fn open(&self, slot: Slot) -> Result<Opened, Problem> {
+        if slot != Slot::Origin {
+            self.targets.prepare_dead_letters().await?;
+        }
         protocol::open(&self.log, slot).await
     }
 }

@@ -10,16 +10,17 @@ use async_trait::async_trait;
 use prometheus_client::metrics::counter::Counter;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer as _};
+use tokio::runtime::Handle;
 use tracing::warn;
 
 use super::super::client::{Settings, Witness};
 use super::super::{blocking, ffi};
-use super::deliveries::{Budget, Deliveries, Sent};
+use super::deliveries::{Budget, Cargo, Deliveries, Sent};
 use super::protocol::{Answer, LogProducer};
 use super::targets::{Target, Targets};
 use crate::api::{KafkaCompression, Partitioning};
-use crate::model::{Partition, Problem, ProblemReason, Record, Slot};
-use crate::ports::{RecordError, WriteError};
+use crate::model::{DeadLetter, Output, Partition, Problem, Record, Slot};
+use crate::ports::{RecordError, Setback, WriteError, unsupported};
 
 const INIT_TIMEOUT: Duration = Duration::from_secs(15);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
@@ -46,6 +47,7 @@ impl ProducerFactory {
     pub(super) fn initialise(&self, slot: Slot, own: &Partition) -> Result<ShardProducer, Problem> {
         let id = format!("{}-{slot}", self.id_prefix);
         let batch_bytes = self.targets.batch_bytes.load(Ordering::Relaxed).max(1);
+        let client_bytes = self.largest_record_bytes + (1 << 20);
         let required = [
             ("transactional.id", id.as_str()),
             ("transaction.timeout.ms", &(self.interval + TRANSACTION_MARGIN).as_millis().to_string()),
@@ -53,7 +55,7 @@ impl ProducerFactory {
             ("partitioner", "murmur2_random"),
             ("batch.size", &batch_bytes.to_string()),
             // The client checks this before compression, so it is left to the broker to say what is too large.
-            ("message.max.bytes", &(self.largest_record_bytes + (1 << 20)).to_string()),
+            ("message.max.bytes", &client_bytes.to_string()),
             // The budget is enforced before a lane is polled, so that a send never has to wait.
             ("queue.buffering.max.messages", "0"),
             ("queue.buffering.max.kbytes", "2147483647"),
@@ -75,6 +77,8 @@ impl ProducerFactory {
             own: (CString::new(own.topic.as_bytes()).unwrap_or_default(), own.index),
             targets: Arc::clone(&self.targets),
             known_partitions: BTreeMap::new(),
+            client_bytes,
+            runtime: Handle::current(),
             zero_timestamps: self.zero_timestamps.clone(),
         })
     }
@@ -86,15 +90,14 @@ pub(crate) struct ShardProducer {
     targets: Arc<Targets>,
     /// How many partitions each target had when this producer last learnt of it.
     known_partitions: BTreeMap<String, usize>,
+    /// The largest record that the client takes.
+    client_bytes: usize,
+    runtime: Handle,
     zero_timestamps: Counter,
 }
 
 impl ShardProducer {
-    fn target(&mut self, source_topic: &str) -> Result<Arc<Target>, Problem> {
-        let target = self.targets.of(source_topic);
-        let target = target.ok_or_else(|| {
-            Problem::new(ProblemReason::Retrying, format!("the target of topic {source_topic} is not ready"))
-        })?;
+    fn learn_partitions(&mut self, target: &Target) -> Result<(), Problem> {
         if self.known_partitions.get(&target.name) < Some(&target.partitions)
             && self.known_partitions.insert(target.name.clone(), target.partitions).is_some()
         {
@@ -104,7 +107,21 @@ impl ShardProducer {
                 self.producer.context().witness.explain_error(&format!("describing topic {}", target.name), &error)
             })?;
         }
-        Ok(target)
+        Ok(())
+    }
+
+    fn queue(&self, target: &Target, lane: &Partition, record: &Record<'_>) -> Result<(), WriteError> {
+        let partition = if self.targets.partitioning == Partitioning::Preserve { record.partition } else { -1 };
+        let cargo = Cargo::Output(lane.clone(), record.offset);
+        produce(&self.producer, (&target.c_name, partition), record, self.timestamp(lane, record), cargo).map_err(
+            |code| match code {
+                Code::MessageSizeTooLarge => WriteError::BadRecord(RecordError {
+                    offset: record.offset,
+                    cause: "it is over limits.recordBytes".to_owned(),
+                }),
+                code => why_failed(&self.producer, code),
+            },
+        )
     }
 
     fn timestamp(&self, lane: &Partition, record: &Record<'_>) -> i64 {
@@ -130,11 +147,11 @@ fn produce(
     to: (&CStr, i32),
     record: &Record<'_>,
     timestamp: i64,
-    lane: Option<&Partition>,
+    cargo: Cargo,
 ) -> Result<(), Code> {
     let bytes = record.size_bytes();
     producer.context().charge(bytes);
-    let sent = Box::new(Sent { from: lane.map(|lane| (lane.clone(), record.offset)), bytes });
+    let sent = Box::new(Sent { cargo, bytes });
     ffi::produce(producer, to, record, timestamp, sent).inspect_err(|_| producer.context().refund(bytes))
 }
 
@@ -198,20 +215,46 @@ impl LogProducer for ShardProducer {
 
     fn send(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError> {
         for run in records.chunk_by(|one, next| one.topic == next.topic) {
-            let target = self.target(run[0].topic)?;
+            let target = self.targets.of(run[0].topic)?;
+            self.learn_partitions(&target)?;
             for record in run {
-                let partition = if self.targets.partitioning == Partitioning::Preserve { record.partition } else { -1 };
-                produce(&self.producer, (&target.c_name, partition), record, self.timestamp(lane, record), Some(lane))
-                    .map_err(|code| match code {
-                        Code::MessageSizeTooLarge => WriteError::BadRecord(RecordError {
-                            offset: record.offset,
-                            cause: "it is over limits.recordBytes".to_owned(),
-                        }),
-                        code => why_failed(&self.producer, code),
-                    })?;
+                if let Some(cause) = self.targets.refusal(&target, record) {
+                    return Err(WriteError::BadRecord(RecordError { offset: record.offset, cause }));
+                }
+                self.queue(&target, lane, record)?;
             }
         }
         Ok(())
+    }
+
+    fn send_outputs(&mut self, lane: &Partition, outputs: &[Output<'_>]) -> Result<(), Setback> {
+        let mut targets = Vec::with_capacity(outputs.len());
+        for Output { record, topic, .. } in outputs {
+            let target = match topic {
+                Some(topic) => self.targets.chosen(topic, record, &self.runtime)?,
+                None => self.targets.of(record.topic).map_err(WriteError::from)?,
+            };
+            self.targets.refusal(&target, record).map_or(Ok(()), Err)?;
+            self.learn_partitions(&target).map_err(WriteError::from)?;
+            targets.push(target);
+        }
+        Ok(outputs.iter().zip(targets).try_for_each(|(output, target)| self.queue(&target, lane, &output.record))?)
+    }
+
+    fn send_dead_letter(&mut self, mut letter: DeadLetter<'_>) -> Result<(), WriteError> {
+        let target =
+            self.targets.dead_letters.lock().clone().ok_or_else(|| unsupported("has no topic for dead letters"))?;
+        self.learn_partitions(&target)?;
+        let limits = target.limits.lock().0;
+        limits.fit(&mut letter, self.targets.codec, self.client_bytes);
+        // So a source partition's letters keep their order.
+        let partition = letter.record.partition.rem_euclid(i32::try_from(target.partitions).unwrap_or(1).max(1));
+        // A broker refuses a time far in the future, and that may be what was wrong. 0 means the present.
+        let now = jiff::Timestamp::now().as_millisecond();
+        let timestamp =
+            letter.record.timestamp.filter(|timestamp| *timestamp <= now).map_or(0, |timestamp| timestamp.max(1));
+        produce(&self.producer, (&target.c_name, partition), &letter.record, timestamp, Cargo::DeadLetter)
+            .map_err(|code| why_failed(&self.producer, code))
     }
 
     async fn flush(&mut self) -> Result<(), WriteError> {
@@ -224,7 +267,7 @@ impl LogProducer for ShardProducer {
         blocking(move || {
             let record = Record { key: Some(key.into()), payload: Some(value.into()), ..Record::default() };
             producer.context().appended_at.store(-1, Ordering::Relaxed);
-            produce(&producer, (&topic, partition), &record, 0, None)
+            produce(&producer, (&topic, partition), &record, 0, Cargo::State)
                 .map_err(|code| why_failed(&producer, code))
                 .and_then(|()| drain(&producer, FLUSH_TIMEOUT))
                 .map_err(|error| error.into_failure().0)?;

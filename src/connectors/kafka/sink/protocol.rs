@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 
-use crate::model::{Partition, Problem, ProblemReason, Record, Slot};
-use crate::ports::{CommitOutcome, Opened, SinkWriter, WriteError};
+use crate::model::{DeadLetter, Output, Partition, Problem, ProblemReason, Record, Slot};
+use crate::ports::{CommitOutcome, Opened, Setback, SinkWriter, WriteError};
 
 pub(super) const DOCUMENT_KEY: &[u8] = b"state";
 /// Under a key of its own, a probe can never make compaction drop a document.
@@ -37,6 +37,11 @@ pub(crate) trait LogProducer: Send + 'static {
 
     /// Queues output.
     fn send(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError>;
+
+    /// Queues all that one source record has become, or none of it.
+    fn send_outputs(&mut self, lane: &Partition, outputs: &[Output<'_>]) -> Result<(), Setback>;
+
+    fn send_dead_letter(&mut self, letter: DeadLetter<'_>) -> Result<(), WriteError>;
 
     /// Waits until all output has been acknowledged.
     async fn flush(&mut self) -> Result<(), WriteError>;
@@ -100,6 +105,14 @@ impl<Producer: LogProducer> SinkWriter for Writer<Producer> {
 
     fn write(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError> {
         self.0.send(lane, records)
+    }
+
+    fn write_outputs(&mut self, lane: &Partition, outputs: &mut Vec<Output<'_>>) -> Result<(), Setback> {
+        self.0.send_outputs(lane, outputs)
+    }
+
+    fn write_dead_letter(&mut self, letter: DeadLetter<'_>) -> Result<(), WriteError> {
+        self.0.send_dead_letter(letter)
     }
 
     async fn commit(&mut self, document: Vec<u8>) -> CommitOutcome {

@@ -1,4 +1,4 @@
-//! Creates, grows and checks the topics that output goes to.
+//! Keeps track of the topics that output goes to.
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
@@ -7,20 +7,38 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tracing::{info, warn};
+use tokio::runtime::Handle;
 
-use super::super::cluster::{Cluster, Configs};
-use crate::api::{CreateTopics, KafkaSinkSpec, Partitioning, is_topic_name};
-use crate::model::{Problem, ProblemReason, TopicShape};
+use super::super::blocking;
+use super::limits::Limits;
+use super::provision::Provisioner;
+use crate::api::{KafkaCompression, KafkaSinkSpec, Partitioning, chosen_target, is_topic_name};
+use crate::model::{Problem, ProblemReason, Record, TopicShape};
+use crate::ports::Setback;
 
 /// A topic's lanes ask together, and share one answer.
 const ANSWER_LASTS: Duration = Duration::from_secs(2);
+/// A record is not turned away by limits older than this, since a person may have raised them.
+const LIMITS_LAST: Duration = Duration::from_secs(5);
+/// A program that makes a topic of each value would otherwise fill the cluster.
+const MOST_CHOSEN_TOPICS: usize = 1000;
 
 #[derive(Debug)]
 pub(super) struct Target {
     pub(super) name: String,
     pub(super) c_name: CString,
     pub(super) partitions: usize,
+    /// And when they were read.
+    pub(super) limits: Mutex<(Limits, Instant)>,
+}
+
+/// What a target is for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Purpose {
+    Source(String),
+    /// A transform has chosen the target with this name.
+    Chosen(String),
+    DeadLetters,
 }
 
 struct Attempt {
@@ -30,124 +48,160 @@ struct Attempt {
 }
 
 pub(super) struct Targets {
-    cluster: Arc<Cluster>,
+    pub(super) provisioner: Provisioner,
     template: String,
-    checkpoint_topic: String,
     pub(super) partitioning: Partitioning,
-    create: CreateTopics,
-    /// By source topic, as are the attempts.
+    pub(super) codec: KafkaCompression,
+    /// These two by source topic.
+    shapes: Mutex<BTreeMap<String, TopicShape>>,
     ready: Mutex<BTreeMap<String, Arc<Target>>>,
-    attempts: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<Option<Attempt>>>>>,
+    /// By their own names.
+    chosen: Mutex<BTreeMap<String, Arc<Target>>>,
+    /// Why one of those is not ready. It outlasts an attempt, so that the status does not flicker.
+    failures: Mutex<BTreeMap<String, Problem>>,
+    pub(super) dead_letters: Mutex<Option<Arc<Target>>>,
+    attempts: Mutex<BTreeMap<Purpose, Arc<tokio::sync::Mutex<Option<Attempt>>>>>,
     /// No target refuses a batch of this size, as far as is known.
     pub(super) batch_bytes: AtomicUsize,
 }
 
 impl Targets {
-    pub(super) fn new(cluster: Arc<Cluster>, spec: &KafkaSinkSpec, checkpoint_topic: &str) -> Self {
+    pub(super) fn new(provisioner: Provisioner, spec: &KafkaSinkSpec) -> Self {
+        let batch_bytes = provisioner.cluster.settings.tuned("batch.size").and_then(|size| size.parse().ok());
         Self {
-            batch_bytes: AtomicUsize::new(
-                cluster.settings.tuned("batch.size").and_then(|size| size.parse().ok()).unwrap_or(256 << 10),
-            ),
-            cluster,
+            batch_bytes: AtomicUsize::new(batch_bytes.unwrap_or(256 << 10)),
+            provisioner,
             template: spec.topic().to_owned(),
-            checkpoint_topic: checkpoint_topic.to_owned(),
             partitioning: spec.partitioning(),
-            create: spec.create_topics.clone().unwrap_or_default(),
+            codec: spec.compression.unwrap_or_default(),
+            shapes: Mutex::default(),
             ready: Mutex::default(),
+            chosen: Mutex::default(),
+            failures: Mutex::default(),
+            dead_letters: Mutex::default(),
             attempts: Mutex::default(),
         }
     }
 
-    pub(super) fn of(&self, source_topic: &str) -> Option<Arc<Target>> {
-        self.ready.lock().get(source_topic).cloned()
+    pub(super) fn of(&self, source_topic: &str) -> Result<Arc<Target>, Problem> {
+        self.ready.lock().get(source_topic).cloned().ok_or_else(|| {
+            Problem::new(ProblemReason::Retrying, format!("the target of topic {source_topic} is not ready"))
+        })
     }
 
     pub(super) async fn prepare(self: &Arc<Self>, source_topic: &str, shape: &TopicShape) -> Result<(), Problem> {
-        let attempt = Arc::clone(self.attempts.lock().entry(source_topic.to_owned()).or_default());
-        let mut attempt = attempt.lock().await;
-        if let Some(last) = attempt
-            .as_ref()
-            .filter(|last| last.ended.elapsed() < ANSWER_LASTS && last.source_partitions >= shape.partitions)
-        {
-            return last.result.clone();
+        self.shapes.lock().insert(source_topic.to_owned(), shape.clone());
+        self.make_ready(Purpose::Source(source_topic.to_owned()), shape.clone()).await
+    }
+
+    pub(super) async fn prepare_dead_letters(self: &Arc<Self>) -> Result<(), Problem> {
+        match self.provisioner.dead_letter_topic.get() {
+            Some(_) => self.make_ready(Purpose::DeadLetters, TopicShape::with_partitions(1)).await,
+            None => Ok(()),
         }
-        let (targets, topic, wanted) = (Arc::clone(self), source_topic.to_owned(), shape.clone());
-        let result = super::super::blocking(move || {
-            let target = targets.make_ready(&topic, &wanted)?;
-            targets.ready.lock().insert(topic, Arc::new(target));
-            Ok(())
-        })
-        .await;
-        *attempt = Some(Attempt { ended: Instant::now(), source_partitions: shape.partitions, result: result.clone() });
+    }
+
+    /// The target for a topic that a transform has chosen. It never waits: a new one is made ready meanwhile.
+    pub(super) fn chosen(
+        self: &Arc<Self>,
+        topic: &str,
+        record: &Record<'_>,
+        runtime: &Handle,
+    ) -> Result<Arc<Target>, Setback> {
+        let name = chosen_target(&self.template, topic);
+        let needed =
+            if self.partitioning == Partitioning::Preserve { record.partition.unsigned_abs() as usize + 1 } else { 1 };
+        if let Some(target) = self.chosen.lock().get(&name).filter(|target| target.partitions >= needed) {
+            return Ok(Arc::clone(target));
+        }
+        if !is_topic_name(&name) {
+            return Err(Setback::Bad("%topic makes the target's name too long".to_owned()));
+        }
+        let failure = self.failures.lock().get(&name).cloned();
+        let (purpose, mut attempts) = (Purpose::Chosen(name), self.attempts.lock());
+        let chosen_count = attempts.keys().filter(|purpose| matches!(purpose, Purpose::Chosen(_))).count();
+        if chosen_count >= MOST_CHOSEN_TOPICS && !attempts.contains_key(&purpose) {
+            let message = format!("the transform has chosen over {MOST_CHOSEN_TOPICS} topics, which is the limit");
+            return Err(Setback::Wait(Some(Problem::new(ProblemReason::TopicUnusable, message))));
+        }
+        let mut shape = self.shapes.lock().get(record.topic).cloned().unwrap_or_else(|| TopicShape::with_partitions(1));
+        shape.partitions = shape.partitions.max(record.partition.saturating_add(1));
+        if let Ok(mut attempt) = Arc::clone(attempts.entry(purpose.clone()).or_default()).try_lock_owned()
+            && lasting_answer(attempt.as_ref(), &shape).is_none()
+        {
+            let targets = Arc::clone(self);
+            runtime.spawn(async move { targets.attempt(purpose, shape, &mut attempt).await });
+        }
+        Err(Setback::Wait(failure))
+    }
+
+    async fn make_ready(self: &Arc<Self>, purpose: Purpose, shape: TopicShape) -> Result<(), Problem> {
+        let attempt = Arc::clone(self.attempts.lock().entry(purpose.clone()).or_default());
+        let mut attempt = attempt.lock().await;
+        match lasting_answer(attempt.as_ref(), &shape) {
+            Some(answer) => answer,
+            None => self.attempt(purpose, shape, &mut attempt).await,
+        }
+    }
+
+    async fn attempt(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        shape: TopicShape,
+        last: &mut Option<Attempt>,
+    ) -> Result<(), Problem> {
+        let (targets, source_partitions) = (Arc::clone(self), shape.partitions);
+        let result = blocking(move || targets.provide(purpose, &shape)).await;
+        *last = Some(Attempt { ended: Instant::now(), source_partitions, result: result.clone() });
         result
     }
 
-    fn make_ready(&self, source_topic: &str, shape: &TopicShape) -> Result<Target, Problem> {
-        let name = self.template.replace("{topic}", source_topic);
-        let refuse =
-            |reason: ProblemReason, why: &str| self.cluster.problem(reason, format!("target topic {name} {why}"));
-        let c_name = CString::new(name.as_str()).ok().filter(|_| is_topic_name(&name));
-        let c_name = c_name.ok_or_else(|| refuse(ProblemReason::TopicUnusable, "is not a name that Kafka allows"))?;
-        if name == self.checkpoint_topic {
-            return Err(refuse(ProblemReason::TopicUnusable, "is this pipeline's checkpoint topic"));
-        }
-        let may_create = self.create.enabled.unwrap_or(true);
+    fn provide(&self, purpose: Purpose, shape: &TopicShape) -> Result<(), Problem> {
         let needed = if self.partitioning == Partitioning::Preserve { shape.partitions } else { 1 };
-        let mut description = match self.cluster.describe_one(&name)? {
-            Some(description) => description,
-            None if may_create => {
-                let partitions = self.create.partitions.unwrap_or(shape.partitions).max(needed);
-                let created = self.cluster.create_topic(
-                    &name,
-                    partitions,
-                    self.create.replication_factor,
-                    &self.new_topic_configs(shape)?,
-                )?;
-                info!("target topic {name} exists now, with {} partitions", created.led.len());
-                created
-            }
-            None => {
-                return Err(refuse(ProblemReason::TopicMissing, "does not exist, and createTopics.enabled is false"));
-            }
+        let admit = |target: Target| {
+            self.batch_bytes.fetch_min(target.limits.lock().0.message_bytes.unwrap_or(usize::MAX), Ordering::Relaxed);
+            Arc::new(target)
         };
-        if !description.writable {
-            return Err(refuse(ProblemReason::AccessDenied, "may not be written by this login: allow Write on it"));
-        }
-        let (has, needed) = (description.led.len(), usize::try_from(needed).unwrap_or(1));
-        if has < needed {
-            if !may_create {
-                return Err(refuse(
-                    ProblemReason::TopicUnusable,
-                    &format!("has {has} partitions, and Preserve needs the {needed} of {source_topic}"),
-                ));
+        match purpose {
+            Purpose::Source(topic) => {
+                let target =
+                    self.provisioner.output(&self.template.replace("{topic}", &topic), (&topic, shape), needed)?;
+                self.ready.lock().insert(topic, admit(target));
             }
-            description = self.cluster.grow_topic(&name, needed)?;
-            info!("target topic {name} has grown from {has} to {needed} partitions");
+            Purpose::Chosen(name) => {
+                let target = self.provisioner.chosen(&name, shape, needed).inspect_err(|problem| {
+                    self.failures.lock().insert(name.clone(), problem.clone());
+                })?;
+                self.failures.lock().remove(&name);
+                self.chosen.lock().insert(name, admit(target));
+            }
+            Purpose::DeadLetters => {
+                let target = self.provisioner.dead_letters()?;
+                let mut known = self.dead_letters.lock();
+                // What the broker's refusals have taught is all that is known of a topic whose settings may not be read.
+                if let Some(earlier) = known.as_ref().filter(|_| target.limits.lock().0.message_bytes.is_none()) {
+                    *target.limits.lock() = *earlier.limits.lock();
+                }
+                *known = Some(admit(target));
+            }
         }
-        // Without the right to read them, the size limit is learnt from the broker's refusals.
-        let configs = self.cluster.configs_of(&name).unwrap_or_default();
-        if let Some(limit) = configs.get("max.message.bytes").and_then(|limit| limit.parse().ok()) {
-            self.batch_bytes.fetch_min(limit, Ordering::Relaxed);
-        }
-        if configs.get("message.timestamp.type").is_some_and(|kind| kind == "LogAppendTime")
-            && self.of(source_topic).is_none()
-        {
-            warn!(
-                "target topic {name} has message.timestamp.type=LogAppendTime, so the broker replaces the records' timestamps"
-            );
-        }
-        Ok(Target { name, c_name, partitions: description.led.len() })
+        Ok(())
     }
 
-    fn new_topic_configs(&self, shape: &TopicShape) -> Result<Configs, Problem> {
-        let mut configs = Configs::from([("message.timestamp.type".to_owned(), "CreateTime".to_owned())]);
-        if self.create.copy_configs.unwrap_or(true) {
-            let copied = shape.configs.clone();
-            configs.extend(copied.map_err(|problem| {
-                Problem::new(problem.reason, format!("{problem}, or set createTopics.copyConfigs to false"))
-            })?);
+    /// Why the target is sure to refuse the record, if it is.
+    pub(super) fn refusal(&self, target: &Target, record: &Record<'_>) -> Option<String> {
+        let (limits, read) = *target.limits.lock();
+        let cause = limits.refusal(&target.name, record, self.codec)?;
+        if read.elapsed() < LIMITS_LAST {
+            return Some(cause);
         }
-        configs.extend(self.create.configs.clone());
-        Ok(configs)
+        let limits = self.provisioner.limits(&target.name);
+        *target.limits.lock() = (limits, Instant::now());
+        limits.refusal(&target.name, record, self.codec)
     }
+}
+
+fn lasting_answer(last: Option<&Attempt>, shape: &TopicShape) -> Option<Result<(), Problem>> {
+    last.filter(|last| last.ended.elapsed() < ANSWER_LASTS && last.source_partitions >= shape.partitions)
+        .map(|last| last.result.clone())
 }

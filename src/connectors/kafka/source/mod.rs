@@ -76,6 +76,11 @@ impl KafkaSource {
             reader: Lifecycle::New,
         })
     }
+
+    /// How to reach its cluster, and the topics that it reads there.
+    pub(super) fn reach(&self) -> (Settings, TopicSelection) {
+        (self.settings.clone(), self.plan.selection.clone())
+    }
 }
 
 impl Source for KafkaSource {

@@ -14,7 +14,7 @@ use crate::api::FileCompression;
 use crate::format::Compressor;
 use crate::model::{Problem, ProblemReason};
 
-type UploadTask = JoinHandle<Result<(), Problem>>;
+pub(super) type UploadTask = JoinHandle<Result<(), Problem>>;
 
 /// The least that S3 takes. All parts but the last have this size, as some stores require.
 const PART_BYTES: usize = 5 << 20;
@@ -27,7 +27,6 @@ const FILE_BYTES: usize = 16 << 10;
 pub(super) struct Staging {
     pub(super) bucket: Arc<Bucket>,
     pub(super) budget: Arc<Budget>,
-    pub(super) compression: FileCompression,
     pub(super) requests: Semaphore,
 }
 
@@ -68,33 +67,46 @@ pub(super) struct StagedFile {
     staging: Arc<Staging>,
     runtime: Handle,
     pub(super) key: String,
+    compression: FileCompression,
     /// What has not been compressed yet.
     plain: Vec<u8>,
     stream: Option<(Compressor<Upload>, UploadTask)>,
 }
 
 impl StagedFile {
-    pub(super) fn new(staging: &Arc<Staging>, runtime: &Handle, key: String) -> Self {
-        Self { staging: Arc::clone(staging), runtime: runtime.clone(), key, plain: Vec::new(), stream: None }
+    pub(super) fn new(staging: &Arc<Staging>, runtime: &Handle, key: String, compression: FileCompression) -> Self {
+        Self {
+            staging: Arc::clone(staging),
+            runtime: runtime.clone(),
+            key,
+            compression,
+            plain: Vec::new(),
+            stream: None,
+        }
     }
 
     pub(super) fn append(&mut self, bytes: &[u8]) -> Result<(), Problem> {
-        self.plain.extend_from_slice(bytes);
         let threshold = if self.stream.is_some() { 32 << 10 } else { STREAMING_BYTES };
-        if self.plain.len() >= threshold { self.compress().map_err(failed) } else { Ok(()) }
+        if self.plain.len() + bytes.len() >= threshold {
+            return self.compress(bytes).map_err(failed);
+        }
+        self.plain.extend_from_slice(bytes);
+        Ok(())
     }
 
-    fn compress(&mut self) -> io::Result<()> {
+    /// Compresses what is waiting, and then `more`.
+    fn compress(&mut self, more: &[u8]) -> io::Result<()> {
         let (compressor, _) = match &mut self.stream {
             Some(stream) => stream,
             None => {
                 let (pieces, received) = mpsc::unbounded_channel();
                 let upload = Upload { staging: Arc::clone(&self.staging), part: Vec::new(), written: 0, pieces };
                 let task = self.runtime.spawn(upload_pieces(Arc::clone(&self.staging), self.key.clone(), received));
-                self.stream.insert((Compressor::new(self.staging.compression, upload)?, task))
+                self.stream.insert((Compressor::new(self.compression, upload)?, task))
             }
         };
-        compressor.write_all(&std::mem::take(&mut self.plain))
+        compressor.write_all(&std::mem::take(&mut self.plain))?;
+        compressor.write_all(more)
     }
 
     pub(super) fn memory_bytes(&self) -> usize {
@@ -108,7 +120,7 @@ impl StagedFile {
 
     /// Its size so far. What is not yet compressed counts in full only where nothing is compressed.
     pub(super) fn stored_bytes(&self) -> usize {
-        let plain = if self.staging.compression == FileCompression::None { self.plain.len() } else { 0 };
+        let plain = if self.compression == FileCompression::None { self.plain.len() } else { 0 };
         plain + self.stream.as_ref().map_or(0, |(compressor, _)| compressor.output().written)
     }
 
@@ -118,8 +130,8 @@ impl StagedFile {
     }
 
     /// Sends the rest. The task ends when the whole file is staged.
-    pub(super) fn close(mut self) -> Result<JoinHandle<Result<(), Problem>>, Problem> {
-        self.compress().map_err(failed)?;
+    pub(super) fn close(mut self) -> Result<UploadTask, Problem> {
+        self.compress(&[]).map_err(failed)?;
         let (compressor, task) = self.stream.take().expect("compressing starts the stream");
         let upload = compressor.finish().map_err(failed)?;
         let _ = upload.pieces.send(Piece::Last(Part::new(upload.part, &upload.staging.budget)));

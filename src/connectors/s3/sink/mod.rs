@@ -2,10 +2,11 @@
 
 mod budget;
 mod file;
+mod layout;
 mod protocol;
 mod writer;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -14,22 +15,25 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use self::budget::Budget;
 use self::file::Staging;
+use self::layout::Layout;
 use self::protocol::{Committer, SlotKeys, Takeover};
-use self::writer::{Layout, Writer};
+use self::writer::Writer;
 use super::bucket::Bucket;
 use super::client::Settings;
-use crate::api::{FileFormat, S3SinkSpec, STATE_DIRECTORY, Secrets};
+use crate::api::{FileFormat, PathTemplate, S3SinkSpec, Secrets, as_directory};
 use crate::model::{Problem, ProblemReason, Slot, TopicShape};
 use crate::ports::{Destination, Opened, Sink, SinkSettings};
 use crate::telemetry::Metrics;
 
 const CONCURRENT_UPLOADS: usize = 16;
+const LARGEST_ROW_GROUP_BYTES: usize = 128 << 20;
 
 /// Stages files, commits them with one conditional write of a manifest, and then copies them to their final names.
 pub struct S3Sink {
     bucket: Arc<Bucket>,
     layout: Arc<Layout>,
     state_prefix: String,
+    default_state_prefix: String,
     settings: SinkSettings,
     probed: OnceCell<()>,
 }
@@ -45,7 +49,6 @@ impl S3Sink {
         let staging = Staging {
             bucket: Arc::clone(&bucket),
             budget: Budget::new(settings.buffer_bytes),
-            compression: spec.compression.unwrap_or_default(),
             requests: Semaphore::new(CONCURRENT_UPLOADS),
         };
         let layout = Layout {
@@ -54,13 +57,47 @@ impl S3Sink {
                 .path()
                 .map_err(|cause| Problem::new(ProblemReason::InvalidSpec, format!("spec.sink.s3.path: {cause}")))?,
             format: spec.format.unwrap_or_default(),
+            compression: spec.compression.unwrap_or_default(),
+            row_group_bytes: (settings.buffer_bytes / 4).min(LARGEST_ROW_GROUP_BYTES),
+            dead_letters: OnceLock::new(),
             target_bytes: spec.target_file_bytes().0,
             staging: Arc::new(staging),
             shapes: Mutex::default(),
             tombstones: Counter::default(),
         };
-        let state_prefix = format!("{}{STATE_DIRECTORY}/{}/", layout.prefix, settings.id);
-        Ok(Self { bucket, layout: Arc::new(layout), state_prefix, settings, probed: OnceCell::new() })
+        let [state_prefix, default_state_prefix] = [spec.state_directory(), spec.default_state_directory()]
+            .map(|directory| format!("{directory}{}/", settings.id));
+        Ok(Self {
+            bucket,
+            layout: Arc::new(layout),
+            state_prefix,
+            default_state_prefix,
+            settings,
+            probed: OnceCell::new(),
+        })
+    }
+
+    /// Keeps dead letters as `Envelope` files under `prefix`, from the root of the bucket.
+    #[must_use]
+    pub fn with_dead_letters(self, prefix: &str) -> Self {
+        self.layout.dead_letters.get_or_init(|| (as_directory(prefix), PathTemplate::envelope()));
+        self
+    }
+
+    /// A Pipeline that was made again with a `stagingPrefix` would find no checkpoint, and write everything twice.
+    async fn refuse_moved_state(&self) -> Result<(), Problem> {
+        let keys = SlotKeys::new(&self.default_state_prefix, Slot::Origin);
+        // A login need not be allowed to read there.
+        if self.state_prefix != self.default_state_prefix
+            && let Ok(Some(_)) = protocol::look(self.bucket.as_ref(), &keys).await
+        {
+            let message = format!(
+                "this pipeline's checkpoints are under {}: remove stagingPrefix, or move them there",
+                self.default_state_prefix
+            );
+            return Err(self.bucket.problem(ProblemReason::InvalidSpec, message));
+        }
+        Ok(())
     }
 }
 
@@ -83,7 +120,9 @@ impl Sink for S3Sink {
     }
 
     async fn connect(&self) -> Result<Destination, Problem> {
-        self.look(Slot::Origin).await?;
+        if self.look(Slot::Origin).await?.is_none() {
+            self.refuse_moved_state().await?;
+        }
         self.probed.get_or_try_init(|| protocol::probe(self.bucket.as_ref(), &self.state_prefix)).await?;
         Ok(Destination { keeps_topic_configs: self.layout.format == FileFormat::Envelope, ..Destination::default() })
     }

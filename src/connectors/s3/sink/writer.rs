@@ -6,41 +6,21 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use prometheus_client::metrics::counter::Counter;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use super::super::bucket::Bucket;
 use super::budget::Holding;
-use super::file::{StagedFile, Staging};
-use super::protocol::{Committer, PendingFile, SlotKeys, nonce};
-use crate::api::{FileCompression, FileFormat, PathTemplate};
-use crate::format::envelope::{self, FileHeader};
-use crate::format::{Encoded, encode};
-use crate::model::{Partition, Problem, ProblemReason, Record, Skipped, Slot, TopicShape};
-use crate::ports::{CommitOutcome, RecordError, SinkWriter, WriteError};
+use super::layout::{Author, Entry, Layout, OpenFile, letter_topic};
+use super::protocol::{Committer, PendingFile, SlotKeys};
+use crate::api::FileFormat;
+use crate::format::{Encoded, encode, envelope};
+use crate::model::{DeadLetter, Output, Partition, Problem, ProblemReason, Record, Skipped, Slot};
+use crate::ports::{CommitOutcome, RecordError, Setback, SinkWriter, WriteError, unsupported};
 
 const FIRST_SWEEP: Duration = Duration::from_secs(2);
 const RAREST_SWEEP: Duration = Duration::from_secs(3600);
-
-/// How records become files. All of a sink's writers share it.
-pub(super) struct Layout {
-    pub(super) prefix: String,
-    pub(super) path: PathTemplate,
-    pub(super) format: FileFormat,
-    pub(super) target_bytes: usize,
-    pub(super) staging: Arc<Staging>,
-    pub(super) shapes: Mutex<BTreeMap<String, TopicShape>>,
-    pub(super) tombstones: Counter,
-}
-
-struct OpenFile {
-    name: String,
-    staged: StagedFile,
-    records: u64,
-}
 
 pub(super) struct Writer {
     layout: Arc<Layout>,
@@ -49,8 +29,10 @@ pub(super) struct Writer {
     slot: Slot,
     epoch: u64,
     files_begun: u64,
-    /// By directory.
+    /// By directory and family.
     files: BTreeMap<String, OpenFile>,
+    /// The latest of those keys, kept for its allocation.
+    place: String,
     holding: Holding,
     is_full: bool,
     skipped: Skipped,
@@ -68,6 +50,7 @@ impl Writer {
             epoch: 0,
             files_begun: 0,
             files: BTreeMap::new(),
+            place: String::new(),
             holding,
             is_full: false,
             skipped: Skipped::default(),
@@ -75,56 +58,63 @@ impl Writer {
         }
     }
 
-    fn begin_file(&mut self, directory: &str, first: &Record<'_>) -> Result<OpenFile, Problem> {
-        let Self { layout, slot, epoch, .. } = &*self;
-        let (number, nonce) = (self.files_begun, nonce());
-        let mut staged = StagedFile::new(
-            &layout.staging,
-            &self.runtime,
-            format!("{}{number}-{nonce}", self.committer.keys.staging(*epoch)),
-        );
-        let stem = match layout.format {
-            // Each opening raises the epoch, so it serves as the generation: key order is the order of writing.
-            FileFormat::Envelope => format!("{epoch:010}-{:020}-{slot}-{nonce}.envelope", first.offset),
-            FileFormat::Lines => format!("{slot}-{epoch:010}-{number:08}-{nonce}.txt"),
-            _ => format!("{slot}-{epoch:010}-{number:08}-{nonce}.ndjson"),
-        };
-        let extension = match layout.staging.compression {
-            FileCompression::None => "",
-            FileCompression::Gzip => ".gz",
-            FileCompression::Zstd => ".zst",
-        };
-        if layout.format == FileFormat::Envelope {
-            let shape =
-                layout.shapes.lock().get(first.topic).cloned().unwrap_or_else(|| TopicShape::with_partitions(0));
-            staged.append(&envelope::header_line(&FileHeader {
-                topic: first.topic.to_owned(),
-                topic_id: shape.id,
-                partition: first.partition,
-                partitions: shape.partitions.max(first.partition.saturating_add(1)),
-                configs: shape.configs.unwrap_or_default(),
-            }))?;
+    /// `None` for a tombstone that the format leaves out. The error says why the format cannot hold the record.
+    fn encode(&self, output: &mut Output<'_>) -> Result<Option<Entry>, String> {
+        if let Some(row) = output.row.take() {
+            return Ok(Some(Entry::Row(row)));
         }
-        let name = format!("{}{directory}{stem}{extension}", layout.prefix);
-        self.files_begun += 1;
-        Ok(OpenFile { name, staged, records: 0 })
+        let mut line = Vec::with_capacity(output.record.size_bytes() + 1);
+        Ok((encode(self.layout.format, &output.record, &mut line)? == Encoded::Line).then_some(Entry::Line(line)))
+    }
+
+    fn add_output(&mut self, output: &Output<'_>, entry: Option<Entry>, now: Timestamp) -> Result<(), WriteError> {
+        let is_row = matches!(entry, Some(Entry::Row(_)));
+        self.layout.tombstones.inc_by((output.record.payload.is_none() && !is_row).into());
+        let Some(entry) = entry else {
+            self.skipped.tombstones += 1;
+            return Ok(());
+        };
+        if is_row != (self.layout.format == FileFormat::Parquet) {
+            return Err(unsupported("writes Parquet only together with the transform::Shaper of the same spec"));
+        }
+        self.layout.path.render_for(output, now, &mut self.place);
+        self.place.insert_str(0, &self.layout.prefix);
+        Ok(self.add(&output.record, entry)?)
+    }
+
+    /// Adds an entry to its file in the directory that `place` holds.
+    fn add(&mut self, record: &Record<'_>, entry: Entry) -> Result<(), Problem> {
+        let directory_length = self.place.len();
+        self.place.extend(["\0", entry.family()]);
+        let mut held = self.holding.bytes;
+        let file = match self.files.get_mut(&self.place) {
+            Some(file) => {
+                held -= file.memory_bytes();
+                file
+            }
+            None => {
+                let Self { committer, runtime, slot, epoch, files_begun, .. } = self;
+                let author =
+                    Author { keys: &committer.keys, runtime, slot: *slot, epoch: *epoch, number: *files_begun };
+                let file = self.layout.begin(&author, &self.place[..directory_length], record, &entry)?;
+                self.files_begun += 1;
+                self.files.entry(self.place.clone()).or_insert(file)
+            }
+        };
+        file.push(entry)?;
+        self.is_full |= file.is_full(self.layout.target_bytes);
+        self.holding.set(held + file.memory_bytes());
+        Ok(())
     }
 
     /// Closes every file, and waits until each is staged whole.
     async fn stage(&mut self) -> Result<Vec<PendingFile>, Problem> {
-        let (files, mut pending, mut uploads) = (std::mem::take(&mut self.files), Vec::new(), Vec::new());
-        let closed = tokio::task::block_in_place(|| {
-            files.into_values().try_for_each(|OpenFile { name, mut staged, records }| {
-                if self.layout.format == FileFormat::Envelope {
-                    staged.append(&envelope::last_line(records))?;
-                }
-                pending.push(PendingFile { name, staged: staged.key.clone() });
-                staged.close().map(|upload| uploads.push(upload))
-            })
-        });
+        let files = std::mem::take(&mut self.files).into_values();
+        let closed: Result<(Vec<_>, Vec<_>), Problem> =
+            tokio::task::block_in_place(|| files.map(OpenFile::close).collect());
         self.holding.set(0);
         self.is_full = false;
-        closed?;
+        let (pending, uploads) = closed?;
         for upload in uploads {
             upload
                 .await
@@ -168,39 +158,35 @@ impl SinkWriter for Writer {
     }
 
     fn write(&mut self, _lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError> {
-        let (layout, now) = (Arc::clone(&self.layout), Timestamp::now());
-        let (mut line, mut directory) = (Vec::new(), String::new());
+        let now = Timestamp::now();
         for record in records {
-            let encoded = encode(layout.format, record, &mut line)
+            let mut output = Output::from(record.borrowed());
+            let entry = self
+                .encode(&mut output)
                 .map_err(|cause| WriteError::BadRecord(RecordError { offset: record.offset, cause }))?;
-            layout.tombstones.inc_by(record.payload.is_none().into());
-            if encoded == Encoded::LeftOut {
-                self.skipped.tombstones += 1;
-                continue;
-            }
-            let time = record
-                .timestamp
-                .filter(|millis| *millis >= 0)
-                .and_then(|millis| Timestamp::from_millisecond(millis).ok());
-            layout.path.render(record.topic, record.partition, time.unwrap_or(now), &mut directory);
-            let mut held = self.holding.bytes;
-            let file = match self.files.get_mut(&directory) {
-                Some(file) => {
-                    held -= file.staged.memory_bytes();
-                    file
-                }
-                None => {
-                    let file = self.begin_file(&directory, record)?;
-                    self.files.entry(directory.clone()).or_insert(file)
-                }
-            };
-            file.staged.append(&line)?;
-            file.records += 1;
-            // The commit is what reports a failed upload.
-            self.is_full |= file.staged.stored_bytes() >= layout.target_bytes || file.staged.has_failed();
-            self.holding.set(held + file.staged.memory_bytes());
+            self.add_output(&output, entry, now)?;
         }
         Ok(())
+    }
+
+    fn write_outputs(&mut self, _lane: &Partition, outputs: &mut Vec<Output<'_>>) -> Result<(), Setback> {
+        if self.layout.format == FileFormat::Envelope {
+            envelope::check_outputs(outputs)?;
+        }
+        let entries: Vec<_> = outputs.iter_mut().map(|output| self.encode(output)).collect::<Result<_, _>>()?;
+        let now = Timestamp::now();
+        Ok(outputs.iter().zip(entries).try_for_each(|(output, entry)| self.add_output(output, entry, now))?)
+    }
+
+    fn write_dead_letter(&mut self, DeadLetter { record, .. }: DeadLetter<'_>) -> Result<(), WriteError> {
+        let (prefix, path) =
+            self.layout.dead_letters.get().ok_or_else(|| unsupported("has no prefix for dead letters"))?;
+        path.render(letter_topic(&record), record.partition, Timestamp::UNIX_EPOCH, &mut self.place);
+        self.place.insert_str(0, prefix);
+        let mut line = Vec::new();
+        encode(FileFormat::Envelope, &record, &mut line)
+            .map_err(|cause| Problem::new(ProblemReason::Retrying, cause))?;
+        Ok(self.add(&record, Entry::DeadLetter(line))?)
     }
 
     fn take_skipped(&mut self) -> Skipped {

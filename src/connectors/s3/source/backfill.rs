@@ -16,6 +16,7 @@ use super::pipe::{LaneState, Pipe, Route};
 use super::position::{POSITION_KEY, Position};
 use super::reader::{Halt, Reader};
 use crate::api::FileFormat;
+use crate::format::parquet;
 use crate::model::{
     Identity, Incident, IncidentReason, Partition, Positions, Problem, ProblemReason, Progress, Remedies, ShardId,
     TopicShape,
@@ -50,8 +51,12 @@ impl Drop for Started {
     }
 }
 
-fn turns(context: &SourceContext) -> usize {
-    (context.buffer_bytes / READER_BYTES).clamp(1, context.shards.into())
+fn reader_bytes(reading: &Reading) -> usize {
+    if reading.is(FileFormat::Parquet) { parquet::READER_BYTES } else { READER_BYTES }
+}
+
+fn turns(context: &SourceContext, reading: &Reading) -> usize {
+    (context.buffer_bytes / reader_bytes(reading)).clamp(1, context.shards.into())
 }
 
 impl Backfill {
@@ -65,8 +70,8 @@ impl Backfill {
         ));
         Self {
             catalog: Arc::clone(catalog),
+            turns: Arc::new(Semaphore::new(turns(&context, &reading))),
             reading: Arc::new(reading),
-            turns: Arc::new(Semaphore::new(turns(&context))),
             context,
             census,
             census_trouble,
@@ -99,9 +104,9 @@ impl Backfill {
         };
         pipe.state.lock().latest.end = position.clone();
         // Until an Envelope file names a topic, there are no records and so there must be no target.
-        let (topic, partitions) = match self.reading.text.format {
-            FileFormat::Envelope if self.reading.custom_framer.is_none() => ("(listing)", 0),
-            _ => (self.catalog.bucket.settings.bucket.as_str(), self.context.shards.into()),
+        let (topic, partitions) = match self.reading.is(FileFormat::Envelope) {
+            true => ("(listing)", 0),
+            false => (self.catalog.bucket.settings.bucket.as_str(), self.context.shards.into()),
         };
         let mut reader = Reader {
             shard,
@@ -210,7 +215,8 @@ impl Backfill {
             idle_shards: ShardId::all(self.context.shards).filter(|shard| !has_work(shard)).collect(),
             complete: self.bounds.is_some() && (census.is_complete || census.emptiness.is_some()),
             bounds_due: false,
-            buffered_bytes: (turns(&self.context) - self.turns.available_permits()) * READER_BYTES,
+            buffered_bytes: (turns(&self.context, &self.reading) - self.turns.available_permits())
+                * reader_bytes(&self.reading),
             topics: Arc::clone(&self.topics),
             shards: self.started.iter().map(shard_status).collect(),
         }

@@ -7,7 +7,7 @@ use globset::GlobSet;
 use parking_lot::Mutex;
 
 use super::super::bucket::{Bucket, Entry};
-use crate::api::{S3SourceSpec, STATE_DIRECTORY, SplitBy, glob_set};
+use crate::api::{FileFormat, S3SourceSpec, STATE_DIRECTORY, SplitBy, glob_set};
 use crate::model::{Problem, ProblemReason, ShardId, shard_of_key};
 
 pub(super) struct Catalog {
@@ -18,6 +18,7 @@ pub(super) struct Catalog {
     /// The topics to restore, if not all.
     pub(super) topics: Option<Vec<String>>,
     split_by: SplitBy,
+    is_parquet: bool,
 }
 
 /// What a retry loop is waiting out, for the status to show.
@@ -60,6 +61,7 @@ impl Catalog {
             exclude: globs(&spec.exclude)?,
             topics: spec.restore.as_ref().and_then(|restore| restore.topics.clone()),
             split_by: spec.split_by(),
+            is_parquet: spec.format == Some(FileFormat::Parquet),
         })
     }
 
@@ -73,7 +75,11 @@ impl Catalog {
         let is_marker = matches!(name, "" | "_SUCCESS")
             || name.ends_with("_$folder$")
             || (name.starts_with('.') && name.ends_with(".crc"));
-        let is_data = entry.size > 0 && !is_marker && directory.split('/').all(|part| part != STATE_DIRECTORY);
+        // As Spark and Arrow do: `_metadata` and `_temporary/` hold copies of rows, or none.
+        let is_hidden =
+            self.is_parquet && relative.split('/').any(|part| part.starts_with(['_', '.']) && !part.contains('='));
+        let is_data =
+            entry.size > 0 && !is_marker && !is_hidden && directory.split('/').all(|part| part != STATE_DIRECTORY);
         let is_chosen = (self.include.is_empty() || self.include.is_match(relative))
             && !self.exclude.is_match(relative)
             && self.topics.as_ref().is_none_or(|topics| {

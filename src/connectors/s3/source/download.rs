@@ -1,6 +1,7 @@
-//! One object's bytes, as a blocking reader that outlasts outages and notices when the object changes.
+//! One object's bytes, in order or by range, as a blocking reader that outlasts outages and notices when the object changes.
 
 use std::io::{self, BufRead, Read};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -11,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::super::bucket::Entry;
 use super::catalog::{Catalog, Trouble, persist};
+use crate::format::parquet::RangeSource;
 use crate::model::{Problem, ProblemReason};
 
 /// Each range is pinned to the ETag, so a replacement is noticed within this many bytes.
@@ -39,12 +41,16 @@ impl Network {
         self.wait(persist(&self.trouble, || self.catalog.bucket.head(key)))
     }
 
-    /// A whole small object, or `None` if it has changed since it was listed.
-    pub(super) async fn fetch(&self, entry: &Entry) -> Option<Bytes> {
-        let bucket = &self.catalog.bucket;
+    /// Part of an object, or `None` if it has changed since it was listed.
+    pub(super) async fn fetch(&self, entry: &Entry, range: Range<u64>) -> Option<Bytes> {
+        let (bucket, range) = (&self.catalog.bucket, &range);
         let attempt = || async move {
-            let Some(body) = bucket.download(entry, 0..entry.size).await? else { return Ok(None) };
-            bucket.collect(&entry.key, body, entry.size as usize).await.map(Some)
+            let Some(body) = bucket.download(entry, range.clone()).await? else { return Ok(None) };
+            let length = (range.end - range.start) as usize;
+            let bytes = bucket.collect(&entry.key, body, length).await?;
+            let short =
+                || bucket.problem(ProblemReason::Retrying, format!("reading {}: the answer was cut short", entry.key));
+            if bytes.len() == length { Ok(Some(bytes)) } else { Err(short()) }
         };
         persist(&self.trouble, attempt).await
     }
@@ -55,6 +61,15 @@ impl Network {
 pub(super) struct Gauge {
     pub(super) received: AtomicU64,
     pub(super) has_changed: AtomicBool,
+}
+
+impl Gauge {
+    fn unchanged<T>(&self, answer: Result<Option<T>, Ended>) -> io::Result<T> {
+        answer.map_err(|Ended| io::Error::other("the shard has ended"))?.ok_or_else(|| {
+            self.has_changed.store(true, Ordering::Relaxed);
+            io::Error::other("the object has changed")
+        })
+    }
 }
 
 pub(super) struct Download {
@@ -106,10 +121,7 @@ impl BufRead for Download {
             let Self { network, entry, body, .. } = self;
             let next =
                 network.wait(persist(&network.trouble, || next_bytes(&network.catalog, entry, from, body.take())));
-            let Some((bytes, body)) = next.map_err(|Ended| io::Error::other("the shard has ended"))? else {
-                self.gauge.has_changed.store(true, Ordering::Relaxed);
-                return Err(io::Error::other("the object has changed"));
-            };
+            let (bytes, body) = self.gauge.unchanged(next)?;
             self.gauge.received.fetch_add(bytes.len() as u64, Ordering::Relaxed);
             (self.buffer, self.body) = (bytes, Some(body));
         }
@@ -126,5 +138,25 @@ impl Read for Download {
         let count = self.fill_buf()?.read(output)?;
         self.consume(count);
         Ok(count)
+    }
+}
+
+/// The same object, read at any place.
+pub(super) struct Ranges {
+    pub(super) network: Network,
+    pub(super) entry: Entry,
+    pub(super) gauge: Arc<Gauge>,
+}
+
+impl RangeSource for Ranges {
+    fn size(&self) -> u64 {
+        self.entry.size
+    }
+
+    fn fetch(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let bytes = self.gauge.unchanged(self.network.wait(self.network.fetch(&self.entry, range)))?;
+        let received = self.gauge.received.load(Ordering::Relaxed) + bytes.len() as u64;
+        self.gauge.received.store(received.min(self.entry.size), Ordering::Relaxed);
+        Ok(bytes)
     }
 }

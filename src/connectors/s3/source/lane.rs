@@ -1,12 +1,11 @@
 //! A shard's records as a lane.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::pipe::{Chunk, LaneState, Pipe, Route};
-use crate::model::{Header, Partition, Problem, Record, ShardId, Skip};
-use crate::ports::{Batch, SourceLane};
+use crate::model::{Partition, Problem, Record, ShardId, Skip, SourceObject};
+use crate::ports::{Batch, RecordError, SourceLane};
 
 /// Gives one shard's records, in the order of their objects' keys. A shard has one lane at a time.
 pub struct S3Lane {
@@ -43,7 +42,7 @@ impl S3Lane {
 pub struct S3Batch<'lane> {
     partition: &'lane Partition,
     records: &'lane [Record<'static>],
-    skip: Option<&'lane Skip>,
+    chunk: &'lane Chunk,
     watermark: i64,
 }
 
@@ -66,19 +65,13 @@ impl SourceLane for S3Lane {
         Ok(self.current.as_mut().map(|(chunk, given)| {
             let first = std::mem::replace(given, chunk.records.len().min(given.saturating_add(max_records)));
             let watermark = chunk.records.get(*given).map_or(chunk.marks.end.offset, |next| next.offset);
-            S3Batch {
-                partition: &self.route.partition,
-                records: &chunk.records[first..*given],
-                skip: chunk.skip.as_ref(),
-                watermark,
-            }
+            S3Batch { partition: &self.route.partition, records: &chunk.records[first..*given], chunk, watermark }
         }))
     }
 
     fn locate(&self, offset: i64) -> Option<String> {
-        let start = &self.current.as_ref()?.0.marks.start;
-        let open = start.open.as_ref()?;
-        Some(format!("record {} of object {}", open.records.checked_add_signed(offset - start.offset)? + 1, open.key))
+        let object = self.current.as_ref()?.0.marks.start.object()?;
+        Some(format!("record {} of object {}", offset - object.first_offset + 1, object.key))
     }
 
     fn finished(&self) -> bool {
@@ -97,25 +90,8 @@ impl SourceLane for S3Lane {
 
 impl Batch for S3Batch<'_> {
     fn records(&self) -> Vec<Record<'_>> {
-        fn lent<'a>(bytes: Option<&'a Cow<'static, [u8]>>) -> Option<Cow<'a, [u8]>> {
-            bytes.map(|bytes| bytes.as_ref().into())
-        }
-        self.records
-            .iter()
-            .map(|record| Record {
-                topic: &self.partition.topic,
-                partition: self.partition.index,
-                offset: record.offset,
-                timestamp: record.timestamp,
-                key: lent(record.key.as_ref()),
-                headers: record
-                    .headers
-                    .iter()
-                    .map(|header| Header { name: header.name.as_ref().into(), value: lent(header.value.as_ref()) })
-                    .collect(),
-                payload: lent(record.payload.as_ref()),
-            })
-            .collect()
+        let (topic, partition) = (&*self.partition.topic, self.partition.index);
+        self.records.iter().map(|record| Record { topic, partition, ..record.borrowed() }).collect()
     }
 
     fn watermark(&self) -> i64 {
@@ -123,6 +99,14 @@ impl Batch for S3Batch<'_> {
     }
 
     fn skip(&self) -> Option<&Skip> {
-        self.skip
+        self.chunk.skip.as_ref()
+    }
+
+    fn object(&self) -> Option<SourceObject> {
+        self.chunk.marks.start.object()
+    }
+
+    fn unreadable(&self) -> &[RecordError] {
+        &self.chunk.unreadable
     }
 }

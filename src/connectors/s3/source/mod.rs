@@ -24,7 +24,7 @@ pub use self::lane::{S3Batch, S3Lane};
 use self::position::{POSITION_KEY, Position};
 use super::bucket::Bucket;
 use super::client::Settings;
-use crate::api::{S3SourceSpec, Secrets};
+use crate::api::{FileFormat, S3SourceSpec, Secrets};
 use crate::format::{Input, TextOptions};
 use crate::model::{Identity, Landing, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks, short_digest};
 use crate::ports::{FrameError, Framing, Lifecycle, RecordFramer, Source, SourceContext, SourceEvent, SourceStatus};
@@ -48,6 +48,12 @@ struct Reading {
     framing_id: String,
     until_millis: Option<i64>,
     verifies: bool,
+}
+
+impl Reading {
+    fn is(&self, format: FileFormat) -> bool {
+        self.text.format == format && self.custom_framer.is_none()
+    }
 }
 
 impl S3Source {
@@ -75,12 +81,7 @@ impl S3Source {
                 ])
                 .to_string(),
             ),
-            text: TextOptions {
-                format,
-                encoding: csv.encoding.or(spec.encoding).unwrap_or_default(),
-                csv,
-                record_bytes: 0,
-            },
+            text: TextOptions::of(spec, 0),
             custom_framer: None,
             until_millis: spec.restore.as_ref().and_then(|restore| restore.until).map(|until| until.as_millisecond()),
             verifies: spec.verify.unwrap_or(true),

@@ -6,15 +6,16 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 
 use super::super::bucket::Entry;
-use super::download::{Download, Gauge};
+use super::download::{Download, Gauge, Ranges};
 use super::pipe::{Chunk, Route};
 use super::position::{OpenObject, Passed, Position};
 use super::reader::{Halt, Reader};
 use crate::api::FileFormat;
 use crate::format::envelope::{EnvelopeFramer, FileHeader};
+use crate::format::parquet::ParquetFramer;
 use crate::format::{decompressed, text_framer};
 use crate::model::{IncidentReason, Notice, Partition, Record, Skipped, TopicShape};
-use crate::ports::{FrameError, RecordFramer};
+use crate::ports::{FrameError, RecordError, RecordFramer};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -53,7 +54,7 @@ impl Reader {
 
     fn read_pinned(&mut self, entry: &Entry, prefetched: Option<Bytes>) -> Result<End, Halt> {
         let (gauge, was_fetched_whole) = (Arc::new(Gauge::default()), prefetched.is_some());
-        let (header, mut framer) = match self.framer(entry, Download::new(&self.network, entry, prefetched, &gauge)) {
+        let (header, mut framer) = match self.framer(entry, prefetched, &gauge) {
             Ok(opened) => opened,
             Err(error) => return self.fail(entry, &gauge, &error.for_the_file()).map(|end| end.unwrap_or(End::Done)),
         };
@@ -61,7 +62,7 @@ impl Reader {
             self.route = Arc::new(route(header));
         }
         // Compressed text cannot be entered in the middle, so what was read before is framed again.
-        for _ in 0..self.position.open.as_ref().map_or(0, |open| open.records) {
+        for _ in 0..if self.reading.is(FileFormat::Parquet) { 0 } else { self.records_passed() } {
             match framer.next_record() {
                 Ok(None) => {
                     return self
@@ -115,11 +116,25 @@ impl Reader {
         Ok(if is_intact { End::Done } else { End::Changed })
     }
 
+    fn records_passed(&self) -> u64 {
+        self.position.open.as_ref().map_or(0, |open| open.records)
+    }
+
     fn framer(
         &self,
         entry: &Entry,
-        download: Download,
+        prefetched: Option<Bytes>,
+        gauge: &Arc<Gauge>,
     ) -> Result<(Option<FileHeader>, Box<dyn RecordFramer>), FrameError> {
+        if self.reading.is(FileFormat::Parquet) {
+            let ranges = Ranges { network: self.network.clone(), entry: entry.clone(), gauge: Arc::clone(gauge) };
+            let framer = match prefetched {
+                Some(whole) => ParquetFramer::open(whole, self.records_passed()),
+                None => ParquetFramer::open(ranges, self.records_passed()),
+            };
+            return Ok((None, Box::new(framer?)));
+        }
+        let download = Download::new(&self.network, entry, prefetched, gauge);
         let (input, text) = (decompressed(Box::new(download))?, &self.reading.text);
         Ok(match &self.reading.custom_framer {
             Some(factory) => (None, factory(&entry.key, input)?),
@@ -171,20 +186,33 @@ impl Reader {
         if gauge.has_changed.load(Ordering::Relaxed) {
             return Ok(Some(End::Changed));
         }
-        let records = self.position.open.as_ref().map_or(0, |open| open.records);
+        let records = self.records_passed();
         let extent = if error.spares_the_rest() { "" } else { ". The rest of the object cannot be read" };
-        let message = format!("object {}, {error}{extent}", entry.key);
-        let skip = self.raise(
-            IncidentReason::BadRecord,
-            &format!("{}/{}/{records}", entry.key, entry.etag),
-            message,
-            Skipped { bad_records: 1, ..Skipped::default() },
-        )?;
-        self.step(
-            Some(skip),
-            |position| if error.spares_the_rest() { pass_record(position) } else { finish(position, entry) },
-        )?;
+        let pass = |position: &mut Position| {
+            if error.spares_the_rest() { pass_record(position) } else { finish(position, entry) }
+        };
+        if self.remedies.passes_bad_records() {
+            self.hand_out(error, format!("{error}{extent}"), pass)?;
+        } else {
+            let (occasion, counts) =
+                (format!("{}/{}/{records}", entry.key, entry.etag), Skipped { bad_records: 1, ..Skipped::default() });
+            let skip = self.raise(
+                IncidentReason::BadRecord,
+                &occasion,
+                format!("object {}, {error}{extent}", entry.key),
+                counts,
+            )?;
+            self.step(Some(skip), pass)?;
+        }
         Ok((!error.spares_the_rest()).then_some(End::Done))
+    }
+
+    /// Hands out what is left of a record that cannot be framed, for the pipeline's policy to deal with.
+    fn hand_out(&mut self, error: &FrameError, cause: String, pass: impl FnOnce(&mut Position)) -> Result<(), Halt> {
+        let (mut chunk, offset) = (Chunk::new(&self.route, &self.position), self.position.offset);
+        chunk.push(Record { offset, ..error.as_record() });
+        chunk.unreadable.push(RecordError { offset, cause });
+        self.send_step(chunk, pass)
     }
 }
 

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::download::Ended;
 use super::position::{Passed, Position};
 use crate::model::{Incident, Notice, Partition, Record, Skip, TopicShape};
+use crate::ports::RecordError;
 
 /// The reading thread waits while this much is queued.
 const QUEUE_BYTES: usize = 1 << 20;
@@ -28,13 +29,15 @@ pub(super) struct Chunk {
     pub(super) bytes: usize,
     /// A chunk that has one has no records, so no cut can part it from its place.
     pub(super) skip: Option<Skip>,
+    /// Those of its records that could not be framed.
+    pub(super) unreadable: Vec<RecordError>,
     pub(super) marks: Marks,
 }
 
 impl Chunk {
     pub(super) fn new(route: &Arc<Route>, start: &Position) -> Self {
         let marks = Marks { start: start.clone(), end: start.clone(), passed: Vec::new(), received: 0 };
-        Self { route: Arc::clone(route), records: Vec::new(), bytes: 1024, skip: None, marks }
+        Self { route: Arc::clone(route), records: Vec::new(), bytes: 1024, skip: None, unreadable: Vec::new(), marks }
     }
 
     pub(super) fn push(&mut self, record: Record<'static>) {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::super::bucket::Entry;
+use crate::model::SourceObject;
 
 pub(super) const POSITION_KEY: &str = "objects";
 
@@ -21,6 +22,13 @@ pub(super) struct Position {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) passed: Option<Passed>,
     pub(super) finished: bool,
+}
+
+impl Position {
+    pub(super) fn object(&self) -> Option<SourceObject> {
+        let open = self.open.as_ref()?;
+        Some(SourceObject { key: open.key.clone(), first_offset: self.offset.checked_sub_unsigned(open.records)? })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -60,8 +60,11 @@ impl Reader {
         let prefetch = move |entry: Entry| {
             let (runtime, network) = (network.runtime.clone(), network.clone());
             AbortOnDropHandle::new(runtime.spawn(async move {
-                let bytes: Option<Bytes> =
-                    if entry.size <= LARGEST_PREFETCH_BYTES { network.fetch(&entry).await } else { None };
+                let bytes: Option<Bytes> = if entry.size <= LARGEST_PREFETCH_BYTES {
+                    network.fetch(&entry, 0..entry.size).await
+                } else {
+                    None
+                };
                 (entry, bytes)
             }))
         };
@@ -143,10 +146,14 @@ impl Reader {
 
     /// Changes the position, in a chunk of its own with no records.
     pub(super) fn step(&mut self, skip: Option<Skip>, change: impl FnOnce(&mut Position)) -> Result<(), Halt> {
-        let mut chunk = Chunk::new(&self.route, &self.position);
+        self.send_step(Chunk { skip, ..Chunk::new(&self.route, &self.position) }, change)
+    }
+
+    /// Sends a chunk that takes one offset.
+    pub(super) fn send_step(&mut self, mut chunk: Chunk, change: impl FnOnce(&mut Position)) -> Result<(), Halt> {
         change(&mut self.position);
         self.position.offset += 1;
-        (chunk.skip, chunk.marks.end) = (skip, self.position.clone());
+        chunk.marks.end = self.position.clone();
         Ok(self.pipe.send(chunk)?)
     }
 }

@@ -1,0 +1,141 @@
+//! `penstock test`: takes a sample through the same stages as a running pipeline.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::preview::Preview;
+use super::{EXIT_INVALID, EXIT_NEEDS_A_PERSON, validate};
+use crate::api::{FileFormat, PipelineSpec, SecretsDirectory};
+use crate::format::envelope::{self, EnvelopeFramer};
+use crate::format::parquet::ParquetFramer;
+use crate::format::{TextOptions, decompressed, text_framer};
+use crate::model::{Partition, Record, SourceObject};
+use crate::ports::{FrameError, RecordError, RecordFramer, Transform};
+use crate::runtime::delivery::{Delivery, Stages, Stop};
+use crate::transform::Shaper;
+use anyhow::Context;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// A manifest with one Pipeline
+    file: PathBuf,
+    /// For a Kafka source, a value on each line; for an S3 source, a file in its format. `-` is standard input
+    #[arg(long, value_name = "SAMPLE")]
+    input: PathBuf,
+    /// Each line is a whole record, as the stdout sink prints them
+    #[arg(long)]
+    records: bool,
+    /// Where a secretKeyRef is read from, as DIR/<name>/<key>
+    #[arg(long, value_name = "DIR")]
+    secrets_dir: Option<PathBuf>,
+}
+
+struct Sample {
+    framer: Box<dyn RecordFramer>,
+    lane: Partition,
+    object: Option<SourceObject>,
+}
+
+pub(super) fn rehearse(arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let Some(pipeline) = validate::load_one(&arguments.file) else { return Ok(EXIT_INVALID.into()) };
+    let spec = PipelineSpec { sink: pipeline.spec.sink_for_worker(), ..pipeline.spec.clone() };
+    let shaper = match spec.source.kafka.is_some() && !arguments.records {
+        true => Shaper::for_decoded_values(&spec)?,
+        false => Shaper::from_spec(&spec, &SecretsDirectory(arguments.secrets_dir.clone()))?,
+    };
+    let stages = Stages {
+        pipeline: pipeline.id(),
+        record_bytes: spec.record_bytes(),
+        transform: shaper.map(|shaper| Arc::new(shaper) as Arc<dyn Transform>),
+        policy: spec.bad_record_policy(),
+        ..Stages::default()
+    };
+    let input = arguments.input.display();
+    let mut sample = open(&spec, arguments).with_context(|| input.to_string())?;
+    let mut preview = Preview(spec);
+    for offset in 0.. {
+        let (record, error) = match sample.framer.next_record() {
+            Ok(None) => break,
+            Ok(Some(record)) => (record, None),
+            Err(error) => (error.as_record(), Some(error)),
+        };
+        let (lane, record) = match record.payload.as_deref().filter(|_| arguments.records) {
+            Some(line) => envelope::printed_record(line, &sample.lane, offset)
+                .with_context(|| format!("{input}: record {}", offset + 1))?,
+            None => (sample.lane.clone(), Record { offset, ..record }),
+        };
+        let record = Record { topic: &lane.topic, partition: lane.index, ..record };
+        let unreadable =
+            Vec::from_iter(error.iter().map(|error| RecordError { offset: record.offset, cause: error.to_string() }));
+        let object = sample.object.as_ref();
+        let mut delivery = Delivery {
+            stages: &stages,
+            writer: &mut preview,
+            lane: &lane,
+            object,
+            unreadable: &unreadable,
+            refused: None,
+        };
+        if let Some(cause) = deliver(&mut delivery, &record)? {
+            let goes_on = delivery.set_aside(&record, &cause).map_err(|error| error.into_failure().0)?;
+            eprintln!(
+                "{input}: record {} is bad{}: {cause}",
+                offset + 1,
+                if goes_on { "" } else { ", and would stop the pipeline" }
+            );
+            if !goes_on {
+                return Ok(EXIT_NEEDS_A_PERSON.into());
+            }
+        }
+        if error.is_some_and(|error| !error.spares_the_rest()) {
+            break;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What is wrong with the record, if anything is.
+fn deliver(delivery: &mut Delivery<'_>, record: &Record<'_>) -> anyhow::Result<Option<String>> {
+    loop {
+        match delivery.deliver(std::slice::from_ref(record)).map_err(|error| error.into_failure().0)? {
+            None => return Ok(None),
+            Some(Stop::Bad(bad)) => return Ok(Some(bad.cause)),
+            Some(Stop::Wait(_, Some(problem))) => return Err(problem.into()),
+            Some(Stop::Wait(_, None)) => std::thread::sleep(Duration::from_millis(5)),
+        }
+    }
+}
+
+fn open(spec: &PipelineSpec, Arguments { input: path, records, .. }: &Arguments) -> anyhow::Result<Sample> {
+    let mut input: Box<dyn Read + Send> =
+        if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+    let listed = spec.source.kafka.as_ref().and_then(|source| source.topics.as_ref()?.first());
+    let topic = listed.or(spec.source.s3.as_ref().map(|source| &source.bucket)).map_or("sample", String::as_str);
+    let mut lane = Partition::new(topic, 0);
+    let files = spec.source.s3.as_ref().filter(|_| !records);
+    let object = files.map(|source| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        SourceObject { key: source.key_prefix() + &name, first_offset: 0 }
+    });
+    let lines =
+        TextOptions { format: FileFormat::Lines, record_bytes: 2 * spec.record_bytes(), ..TextOptions::default() };
+    let options = files.map_or(lines, |source| TextOptions::of(source, spec.record_bytes()));
+    let unpacked = |input| decompressed(Box::new(std::io::BufReader::new(input)));
+    let framer: Result<Box<dyn RecordFramer>, FrameError> = match options.format {
+        FileFormat::Parquet => {
+            let mut whole = Vec::new();
+            input.read_to_end(&mut whole)?;
+            Ok(Box::new(ParquetFramer::open(bytes::Bytes::from(whole), 0)?))
+        }
+        FileFormat::Envelope => {
+            let (header, framer) = EnvelopeFramer::open(unpacked(input)?, options.record_bytes)?;
+            lane = Partition::new(header.topic.as_str(), header.partition);
+            Ok(Box::new(framer))
+        }
+        _ => text_framer(unpacked(input)?, &options),
+    };
+    Ok(Sample { framer: framer?, lane, object })
+}

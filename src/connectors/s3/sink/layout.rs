@@ -1,0 +1,176 @@
+//! Which file a record goes to, and what is in that file around its records.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use tokio::runtime::Handle;
+
+use super::file::{StagedFile, Staging, UploadTask};
+use super::protocol::{PendingFile, SlotKeys, nonce};
+use crate::api::{FileCompression, FileFormat, PathTemplate, is_topic_name};
+use crate::format::envelope::{self, FileHeader};
+use crate::format::parquet::ParquetEncoder;
+use crate::model::{Problem, ProblemReason, Record, Row, Slot, Table, TopicShape};
+
+/// How records become files. All of a sink's writers share it.
+pub(super) struct Layout {
+    pub(super) prefix: String,
+    pub(super) path: PathTemplate,
+    pub(super) format: FileFormat,
+    pub(super) compression: FileCompression,
+    pub(super) target_bytes: usize,
+    pub(super) row_group_bytes: usize,
+    /// The prefix and the path of dead letters.
+    pub(super) dead_letters: OnceLock<(String, PathTemplate)>,
+    pub(super) staging: Arc<Staging>,
+    pub(super) shapes: Mutex<BTreeMap<String, TopicShape>>,
+    pub(super) tombstones: Counter,
+}
+
+/// What is added to a file for one record.
+pub(super) enum Entry {
+    Line(Vec<u8>),
+    Row(Row),
+    DeadLetter(Vec<u8>),
+}
+
+impl Entry {
+    /// Entries share a file only if they share this, and their directory.
+    pub(super) fn family(&self) -> &str {
+        match self {
+            Self::Line(_) => "",
+            Self::Row(row) => &row.table.version,
+            Self::DeadLetter(_) => "dead",
+        }
+    }
+}
+
+/// Who begins a file.
+pub(super) struct Author<'a> {
+    pub(super) keys: &'a SlotKeys,
+    pub(super) runtime: &'a Handle,
+    pub(super) slot: Slot,
+    pub(super) epoch: u64,
+    /// How many files it has begun before.
+    pub(super) number: u64,
+}
+
+pub(super) struct OpenFile {
+    name: String,
+    staged: StagedFile,
+    body: Body,
+}
+
+enum Body {
+    Lines,
+    Envelope { records: u64 },
+    Parquet(Box<ParquetEncoder>),
+}
+
+/// The topic that a dead letter is filed under. An Envelope file that cannot be read gives none.
+pub(super) fn letter_topic<'a>(letter: &Record<'a>) -> &'a str {
+    if is_topic_name(letter.topic) { letter.topic } else { "unknown" }
+}
+
+impl Layout {
+    /// A file in `directory`, which starts at the bucket's root, for `entry` and those like it.
+    pub(super) fn begin(
+        &self,
+        author: &Author<'_>,
+        directory: &str,
+        first: &Record<'_>,
+        entry: &Entry,
+    ) -> Result<OpenFile, Problem> {
+        let (Author { slot, epoch, number, .. }, nonce) = (author, nonce());
+        let (body, compression) = match (entry, self.compression) {
+            (Entry::Row(row), _) => (self.parquet(&row.table), FileCompression::None),
+            (Entry::DeadLetter(_), FileCompression::Snappy) => (Body::Envelope { records: 0 }, FileCompression::Zstd),
+            (Entry::Line(_), compression) if self.format != FileFormat::Envelope => (Body::Lines, compression),
+            (_, compression) => (Body::Envelope { records: 0 }, compression),
+        };
+        let stem = match (&body, self.format) {
+            // Each opening raises the epoch, so it serves as the generation: key order is the order of writing.
+            (Body::Envelope { .. }, _) => format!("{epoch:010}-{:020}-{slot}-{nonce}.envelope", first.offset),
+            (Body::Parquet(_), _) => format!("{slot}-{epoch:010}-{number:08}-{nonce}.parquet"),
+            (_, FileFormat::Lines) => format!("{slot}-{epoch:010}-{number:08}-{nonce}.txt"),
+            _ => format!("{slot}-{epoch:010}-{number:08}-{nonce}.ndjson"),
+        };
+        let extension = match compression {
+            FileCompression::Gzip => ".gz",
+            FileCompression::Zstd => ".zst",
+            _ => "",
+        };
+        let key = format!("{}{number}-{nonce}", author.keys.staging(*epoch));
+        let mut staged = StagedFile::new(&self.staging, author.runtime, key, compression);
+        if let Body::Envelope { .. } = body {
+            staged.append(&envelope::header_line(&self.header(first, entry, *epoch)))?;
+        }
+        Ok(OpenFile { name: format!("{directory}{stem}{extension}"), staged, body })
+    }
+
+    fn parquet(&self, table: &Arc<Table>) -> Body {
+        Body::Parquet(Box::new(ParquetEncoder::new(Arc::clone(table), self.compression, self.row_group_bytes)))
+    }
+
+    fn header(&self, first: &Record<'_>, entry: &Entry, epoch: u64) -> FileHeader {
+        let shape = self.shapes.lock().get(first.topic).cloned().unwrap_or_else(|| TopicShape::with_partitions(0));
+        let header = FileHeader {
+            topic: first.topic.to_owned(),
+            topic_id: shape.id,
+            partition: first.partition,
+            partitions: shape.partitions.max(first.partition.saturating_add(1)),
+            configs: shape.configs.unwrap_or_default(),
+        };
+        match entry {
+            // A restore drops offsets that it has passed under one topic id, and a rewind can give new letters below old ones.
+            Entry::DeadLetter(_) => FileHeader {
+                topic: letter_topic(first).to_owned(),
+                topic_id: format!("dead-{epoch}-{}", nonce()),
+                configs: BTreeMap::new(),
+                ..header
+            },
+            _ => header,
+        }
+    }
+}
+
+impl OpenFile {
+    pub(super) fn push(&mut self, entry: Entry) -> Result<(), Problem> {
+        let bytes = match (entry, &mut self.body) {
+            (Entry::Row(row), Body::Parquet(encoder)) => encoder.push(row).map_err(failed)?,
+            (Entry::Row(_), _) => return Err(failed("a row has come to a file of lines")),
+            (Entry::Line(line) | Entry::DeadLetter(line), body) => {
+                if let Body::Envelope { records } = body {
+                    *records += 1;
+                }
+                line
+            }
+        };
+        self.staged.append(&bytes)
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.staged.memory_bytes() + if let Body::Parquet(encoder) = &self.body { encoder.memory_bytes() } else { 0 }
+    }
+
+    /// Whether it should be committed now. The commit is also what reports a failed upload.
+    pub(super) fn is_full(&self, target_bytes: usize) -> bool {
+        let unwritten = if let Body::Parquet(encoder) = &self.body { encoder.unwritten_bytes() } else { 0 };
+        self.staged.stored_bytes() + unwritten >= target_bytes || self.staged.has_failed()
+    }
+
+    pub(super) fn close(mut self) -> Result<(PendingFile, UploadTask), Problem> {
+        match self.body {
+            Body::Lines => {}
+            Body::Envelope { records } => self.staged.append(&envelope::last_line(records))?,
+            Body::Parquet(encoder) => self.staged.append(&encoder.finish().map_err(failed)?)?,
+        }
+        Ok((PendingFile { name: self.name, staged: self.staged.key.clone() }, self.staged.close()?))
+    }
+}
+
+fn failed(error: impl std::fmt::Display) -> Problem {
+    Problem::new(ProblemReason::Retrying, format!("cannot write a Parquet file: {error}"))
+}

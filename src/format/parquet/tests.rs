@@ -1,0 +1,91 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::*;
+use crate::api::FileCompression;
+use crate::model::{Cell, Column, ColumnType, Table};
+use crate::ports::RecordFramer;
+
+/// Notes each range that is fetched.
+struct Watched(Bytes, Arc<Mutex<Vec<Range<u64>>>>);
+
+impl RangeSource for Watched {
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn fetch(&self, range: Range<u64>) -> std::io::Result<Bytes> {
+        self.1.lock().push(range.clone());
+        self.0.fetch(range)
+    }
+}
+
+/// A file of numbered rows with 1 KiB of noise each, and the most memory that its encoder owned up to.
+fn file(rows: i64, row_group_bytes: usize) -> (Bytes, usize) {
+    let columns = vec![Column::new("n", ColumnType::Int64), Column::new("noise", ColumnType::Bytes)];
+    let (table, mut random) = (Arc::new(Table { version: String::new(), columns }), fastrand::Rng::with_seed(1));
+    let (mut encoder, mut bytes, mut peak) =
+        (ParquetEncoder::new(table.clone(), FileCompression::Snappy, row_group_bytes), Vec::new(), 0);
+    for number in 0..rows {
+        let mut noise = vec![0; 1024];
+        random.fill(&mut noise);
+        bytes.extend(
+            encoder.push(Row::new(table.clone(), vec![Cell::Integer(number), Cell::Bytes(noise.into())])).unwrap(),
+        );
+        peak = peak.max(encoder.memory_bytes());
+    }
+    bytes.extend(encoder.finish().unwrap());
+    (bytes.into(), peak)
+}
+
+/// The rows' numbers from `passed` on, and the ranges that were fetched for them.
+fn read(file: &Bytes, passed: u64) -> (Vec<u64>, Vec<Range<u64>>) {
+    let fetched = Arc::default();
+    let mut framer = ParquetFramer::open(Watched(file.clone(), Arc::clone(&fetched)), passed).unwrap();
+    let number = |text: &[u8]| String::from_utf8_lossy(&text[5..20]).split(',').next().unwrap().parse().unwrap();
+    let numbers =
+        std::iter::from_fn(|| framer.next_record().unwrap()).map(|row| number(&row.payload.unwrap())).collect();
+    (numbers, fetched.lock().clone())
+}
+
+#[test]
+fn row_groups_stay_inside_their_budget_and_a_reader_resumes_without_the_earlier_ones() {
+    let (file, peak) = file(6000, 2 << 20);
+    assert!(peak < 3 << 20, "{peak}");
+    for passed in [0, 1, 2999, 5999, 6000] {
+        let (numbers, fetched) = read(&file, passed);
+        assert!(numbers.into_iter().eq(passed..6000), "{passed}");
+        assert!(
+            fetched.len() < 10 && fetched.iter().all(|range| range.start + (2 << 20) >= passed * 1024),
+            "{fetched:?}"
+        );
+    }
+}
+
+#[test]
+fn a_large_row_group_is_read_through_windows_and_each_byte_is_fetched_about_once() {
+    let (file, _) = file(12_000, 100 << 20);
+    let (numbers, fetched) = read(&file, 0);
+    let sizes: Vec<u64> = fetched.iter().map(|range| range.end - range.start).collect();
+    assert!(numbers.into_iter().eq(0..12_000));
+    assert!(
+        sizes.iter().all(|size| *size <= 4 << 20) && sizes.iter().sum::<u64>() < file.size() + (1 << 17),
+        "{sizes:?}"
+    );
+}
+
+#[test]
+fn a_damaged_file_gives_errors_and_never_a_panic() {
+    let whole = include_bytes!("../../../e2e/fixtures/spark/snappy.parquet");
+    let flipped = (0..whole.len()).step_by(3).map(|at| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat());
+    let cut = (0..whole.len()).step_by(97).map(|at| whole[..at].to_vec());
+    let is_refused = |file: &Vec<u8>| {
+        ParquetFramer::open(Bytes::from(file.clone()), 0)
+            .map_or(true, |mut framer| (0..3).any(|_| framer.next_record().is_err()))
+    };
+    assert!(cut.clone().all(|file| is_refused(&file)));
+    assert!(flipped.filter(is_refused).count() > 100);
+}

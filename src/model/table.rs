@@ -1,0 +1,185 @@
+//! Typed rows, for a sink that writes columns.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+/// The most digits that a decimal column has.
+pub(crate) const DECIMAL_DIGITS: u8 = 38;
+
+/// The columns of one version of a schema.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Table {
+    /// Rows share a file only if they share this.
+    pub(crate) version: String,
+    pub(crate) columns: Vec<Column>,
+}
+
+impl Table {
+    /// How many columns it has in a file, where each nested field is one.
+    pub(crate) fn leaves(&self) -> usize {
+        fn count(kind: &ColumnType) -> usize {
+            match kind {
+                ColumnType::List(item) => count(item),
+                ColumnType::Map(item) => 1 + count(item),
+                ColumnType::Struct(columns) => columns.iter().map(|column| count(&column.kind)).sum(),
+                _ => 1,
+            }
+        }
+        self.columns.iter().map(|column| count(&column.kind)).sum()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Column {
+    pub(crate) name: String,
+    pub(crate) kind: ColumnType,
+    pub(crate) required: bool,
+}
+
+impl Column {
+    pub(crate) fn new(name: impl Into<String>, kind: ColumnType) -> Self {
+        Self { name: name.into(), kind, required: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum ColumnType {
+    Boolean,
+    Int32,
+    Int64,
+    Uint64,
+    Float,
+    Double,
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    String,
+    Bytes,
+    /// Any value, as JSON text.
+    Json,
+    Date,
+    /// Of the day, in microseconds.
+    Time,
+    /// With no unit it is kept in microseconds, and a number is taken as milliseconds.
+    Timestamp {
+        unit: Option<TimeUnit>,
+        is_local: bool,
+    },
+    List(Box<ColumnType>),
+    /// Its keys are strings.
+    Map(Box<ColumnType>),
+    Struct(Vec<Column>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TimeUnit {
+    Seconds,
+    Millis,
+    Micros,
+    Nanos,
+}
+
+impl TimeUnit {
+    pub(crate) fn nanos(self) -> i128 {
+        match self {
+            Self::Seconds => 1_000_000_000,
+            Self::Millis => 1_000_000,
+            Self::Micros => 1_000,
+            Self::Nanos => 1,
+        }
+    }
+
+    /// The unit that a timestamp column is kept in. Parquet has no seconds.
+    pub(crate) fn stored(unit: Option<Self>) -> Self {
+        match unit {
+            None => Self::Micros,
+            Some(Self::Seconds) => Self::Millis,
+            Some(unit) => unit,
+        }
+    }
+
+    /// The time that is `count` of these after the Unix epoch.
+    pub(crate) fn since_epoch(self, count: i64) -> Option<chrono::DateTime<chrono::Utc>> {
+        let (nanos, second) = (i128::from(count) * self.nanos(), Self::Seconds.nanos());
+        chrono::DateTime::from_timestamp(
+            nanos.div_euclid(second).try_into().ok()?,
+            nanos.rem_euclid(second).try_into().ok()?,
+        )
+    }
+}
+
+/// A value that is known to fit its column.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Cell {
+    Null,
+    Boolean(bool),
+    /// Also the bits of a `Uint64`, and dates and times in their column's unit.
+    Integer(i64),
+    Float(f64),
+    /// Without its scale.
+    Decimal(Box<i128>),
+    Bytes(Bytes),
+    /// A list's items, a struct's fields, or a map's keys and values in turn.
+    Group(Vec<Cell>),
+}
+
+impl Cell {
+    /// The bytes of its values, and the number of cells in it.
+    fn measure(&self) -> (usize, usize) {
+        match self {
+            Self::Bytes(bytes) => (bytes.len(), 1),
+            Self::Group(cells) => {
+                cells.iter().map(Self::measure).fold((0, 1), |sum, part| (sum.0 + part.0, sum.1 + part.1))
+            }
+            _ => (1, 1),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Row {
+    pub(crate) table: Arc<Table>,
+    /// A group, with a cell for each column.
+    pub(crate) cells: Cell,
+    pub(crate) value_bytes: usize,
+    pub(crate) memory_bytes: usize,
+}
+
+impl Row {
+    pub(crate) fn new(table: Arc<Table>, cells: Vec<Cell>) -> Self {
+        let cells = Cell::Group(cells);
+        let (value_bytes, count) = cells.measure();
+        // Each text also has an allocation of its own.
+        Self { table, cells, value_bytes, memory_bytes: value_bytes + count * (size_of::<Cell>() + 24) }
+    }
+}
+
+/// `unscaled`, which is an integer, with its point moved `scale` places to the left, as a JSON number.
+pub(crate) fn decimal_text(unscaled: impl std::fmt::Display, scale: i64) -> String {
+    let unscaled = unscaled.to_string();
+    let (sign, digits) = unscaled.split_at(usize::from(unscaled.starts_with('-')));
+    match usize::try_from(scale) {
+        Ok(0) => unscaled,
+        Ok(scale @ ..=100) => {
+            let padded = format!("{digits:0>width$}", width = scale + 1);
+            let (whole, fraction) = padded.split_at(padded.len() - scale);
+            format!("{sign}{whole}.{fraction}")
+        }
+        _ => format!("{unscaled}e{}", -i128::from(scale)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_decimal_keeps_its_sign_and_its_scale() {
+        let cases = [(1990, 2, "19.90"), (-5, 3, "-0.005"), (7, 0, "7"), (7, -2, "7e2"), (-1, 500, "-1e-500")];
+        for (unscaled, scale, text) in cases {
+            assert_eq!(decimal_text(unscaled, scale), text);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Fitting a value to a column. What would lose something does not fit.
+
+use std::fmt;
+
+use bytes::Bytes;
+use chrono::{NaiveDate, NaiveTime, Timelike};
+use vrl::value::{ObjectMap, Value};
+
+use super::json;
+use super::moment::Moment;
+use super::number::{self, Decimal};
+use super::verbatim::{Kept, Verbatim};
+use crate::format::timestamp_text;
+use crate::model::{Cell, Column, ColumnType, TimeUnit};
+
+/// A field that does not fit. It never quotes the value, which may be the very thing that was to be masked.
+pub(super) struct Misfit {
+    path: String,
+    why: String,
+}
+
+impl Misfit {
+    fn new(why: impl Into<String>) -> Self {
+        Self { path: String::new(), why: why.into() }
+    }
+
+    fn inside(self, step: impl fmt::Display) -> Self {
+        Self { path: format!("{step}{}", self.path), ..self }
+    }
+}
+
+impl fmt::Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "field {:.200} {}", self.path, self.why)
+    }
+}
+
+pub(super) struct Fitter<'a> {
+    pub(super) verbatim: &'a Verbatim,
+    /// What to do about a field that has no column, if such a field is refused.
+    pub(super) unknown_fields: Option<&'static str>,
+}
+
+impl Fitter<'_> {
+    pub(super) fn fields(&self, columns: &[Column], fields: &ObjectMap) -> Result<Vec<Cell>, Misfit> {
+        let (mut cells, mut used) = (Vec::with_capacity(columns.len()), 0);
+        for Column { name, kind, required } in columns {
+            let cell = match fields.get(name).inspect(|_| used += 1) {
+                None | Some(Value::Null) if *required => {
+                    Err(Misfit::new("is absent or null, and its column is required"))
+                }
+                None => Ok(Cell::Null),
+                Some(value) => self.fit(kind, value),
+            };
+            cells.push(cell.map_err(|misfit| misfit.inside(format_args!(".{name}")))?);
+        }
+        if let Some(remedy) = self.unknown_fields.filter(|_| used < fields.len())
+            && let Some((name, _)) = fields
+                .iter()
+                .find(|(name, value)| !value.is_null() && columns.iter().all(|column| column.name != name.as_str()))
+        {
+            return Err(Misfit::new(format!("has no column: {remedy}")).inside(format_args!(".{name}")));
+        }
+        Ok(cells)
+    }
+
+    fn fit(&self, kind: &ColumnType, value: &Value) -> Result<Cell, Misfit> {
+        let kept = self.verbatim.kind_of(value);
+        let text = || value.to_str().filter(|_| kept.is_none());
+        let cell = match (kind, value) {
+            (_, Value::Null) => Some(Cell::Null),
+            (ColumnType::Boolean, _) => value.as_boolean().map(Cell::Boolean),
+            (ColumnType::Int32, _) => self.scaled(value, 0).and_then(narrow::<i32>).map(i64::from).map(Cell::Integer),
+            (ColumnType::Int64, _) => self.scaled(value, 0).and_then(narrow).map(Cell::Integer),
+            (ColumnType::Uint64, _) => self.scaled(value, 0).and_then(narrow).map(u64::cast_signed).map(Cell::Integer),
+            (ColumnType::Decimal { precision, scale }, _) => self
+                .scaled(value, *scale)
+                .filter(|unscaled| unscaled.unsigned_abs() < 10_u128.pow((*precision).into()))
+                .map(|unscaled| Cell::Decimal(Box::new(unscaled))),
+            (ColumnType::Double, _) => self.nearest(value, |double| double),
+            (ColumnType::Float, _) => self.nearest(value, |double| (double as f32).into()),
+            (ColumnType::String, Value::Timestamp(time)) => Some(Cell::Bytes(timestamp_text(*time).into())),
+            (ColumnType::String, _) => text().and(value.as_bytes()).cloned().map(Cell::Bytes),
+            (ColumnType::Bytes, _) => value.as_bytes().filter(|_| kept != Some(Kept::Number)).cloned().map(Cell::Bytes),
+            (ColumnType::Json, _) => {
+                let encoded = json::encode(value, self.verbatim);
+                Some(Cell::Bytes(encoded.map_err(|cause| Misfit::new(format!("is not JSON: {cause}")))?.into()))
+            }
+            (ColumnType::Date, _) => text().and_then(|text| text.parse::<NaiveDate>().ok()).map(day_number),
+            (ColumnType::Time, _) => text().and_then(|text| text.parse::<NaiveTime>().ok()).and_then(micros_of_day),
+            (ColumnType::Timestamp { unit, is_local }, _) => Some(self.timestamp(value, *unit, *is_local)?),
+            (ColumnType::List(item), Value::Array(items)) => {
+                let fit =
+                    |(index, value)| self.fit(item, value).map_err(|misfit| misfit.inside(format_args!("[{index}]")));
+                Some(Cell::Group(items.iter().enumerate().map(fit).collect::<Result<_, _>>()?))
+            }
+            (ColumnType::Map(item), Value::Object(entries)) => {
+                let mut cells = Vec::with_capacity(entries.len() * 2);
+                for (key, value) in entries.iter() {
+                    cells.push(Cell::Bytes(Bytes::copy_from_slice(key.as_bytes())));
+                    cells.push(self.fit(item, value).map_err(|misfit| misfit.inside(".*"))?);
+                }
+                Some(Cell::Group(cells))
+            }
+            (ColumnType::Struct(columns), Value::Object(fields)) => Some(Cell::Group(self.fields(columns, fields)?)),
+            (ColumnType::List(_) | ColumnType::Map(_) | ColumnType::Struct(_), _) => None,
+        };
+        cell.ok_or_else(|| Misfit::new(format!("is {} that does not fit {}", self.describe(value), name(kind))))
+    }
+
+    /// A number, or a string of one, × 10^`scale`, if that is an integer.
+    fn scaled(&self, value: &Value, scale: u8) -> Option<i128> {
+        match value {
+            Value::Integer(integer) => i128::from(*integer).checked_mul(10_i128.pow(scale.into())),
+            Value::Float(float) => Decimal::of(float.into_inner())?.scaled(scale.into()),
+            _ => Decimal::parse(self.digits(value)?)?.scaled(scale.into()),
+        }
+    }
+
+    fn digits<'v>(&self, value: &'v Value) -> Option<&'v str> {
+        value.to_str().filter(|_| self.verbatim.kind_of(value) != Some(Kept::Binary))
+    }
+
+    /// A fraction goes to the nearest value that the column has, as is the nature of floats. An integer must be exact.
+    fn nearest(&self, value: &Value, round: fn(f64) -> f64) -> Option<Cell> {
+        let (double, integer) = match value {
+            Value::Float(float) => (float.into_inner(), None),
+            Value::Integer(integer) => (*integer as f64, Some(i128::from(*integer))),
+            _ => match self.digits(value)? {
+                name if number::is_a_name(name) => return name.parse().ok().map(Cell::Float),
+                digits => {
+                    let is_zero = Decimal::parse(digits)?.scaled(0) == Some(0);
+                    let double =
+                        digits.parse().ok().filter(|double: &f64| double.is_finite() && (*double == 0.0) == is_zero)?;
+                    (double, if number::is_integer(digits) { Some(digits.parse().ok()?) } else { None })
+                }
+            },
+        };
+        let rounded = round(double);
+        let is_in_range = rounded.is_finite() == double.is_finite() && (rounded == 0.0) == (double == 0.0);
+        (is_in_range && integer.is_none_or(|integer| rounded as i128 == integer)).then_some(Cell::Float(rounded))
+    }
+
+    fn timestamp(&self, value: &Value, unit: Option<TimeUnit>, is_local: bool) -> Result<Cell, Misfit> {
+        let time = match Moment::read(value, unit, self.verbatim).map_err(|what| Misfit::new(format!("is {what}")))? {
+            Moment::Local(_) if !is_local => {
+                return Err(Misfit::new("is a time with no offset: use localtimestamp, or parse_timestamp in VRL"));
+            }
+            Moment::Instant(_) if is_local => return Err(Misfit::new("is a time with an offset: use timestamp")),
+            moment => moment.time(),
+        };
+        let nanos =
+            i128::from(time.timestamp()) * TimeUnit::Seconds.nanos() + i128::from(time.timestamp_subsec_nanos());
+        let tick = TimeUnit::stored(unit).nanos();
+        if nanos % tick != 0 {
+            return Err(Misfit::new("is a time that is finer than its column: use timestamp(ns)"));
+        }
+        narrow(nanos / tick).map(Cell::Integer).ok_or_else(|| Misfit::new("is a time outside its column's range"))
+    }
+
+    fn describe(&self, value: &Value) -> &'static str {
+        match (self.verbatim.kind_of(value), value) {
+            (Some(Kept::Number), _) | (_, Value::Integer(_) | Value::Float(_)) => "a number",
+            (None, _) if value.to_str().is_some() => "a string",
+            (_, Value::Bytes(_)) => "binary data",
+            (_, Value::Boolean(_)) => "a boolean",
+            (_, Value::Timestamp(_)) => "a timestamp",
+            (_, Value::Array(_)) => "an array",
+            (_, Value::Object(_)) => "an object",
+            _ => "a value",
+        }
+    }
+}
+
+fn narrow<T: TryFrom<i128>>(wide: i128) -> Option<T> {
+    wide.try_into().ok()
+}
+
+fn day_number(date: NaiveDate) -> Cell {
+    Cell::Integer(date.to_epoch_days().into())
+}
+
+fn micros_of_day(time: NaiveTime) -> Option<Cell> {
+    let (seconds, nanos) = (i64::from(time.num_seconds_from_midnight()), i64::from(time.nanosecond()));
+    (nanos % 1000 == 0 && nanos < 1_000_000_000).then_some(Cell::Integer(seconds * 1_000_000 + nanos / 1000))
+}
+
+fn name(kind: &ColumnType) -> String {
+    match kind {
+        ColumnType::Decimal { precision, scale } => format!("decimal({precision},{scale})"),
+        ColumnType::List(_) => "a list".to_owned(),
+        ColumnType::Map(_) => "a map".to_owned(),
+        ColumnType::Struct(_) => "a struct".to_owned(),
+        plain => format!("{plain:?}").to_lowercase(),
+    }
+}

@@ -1,0 +1,29 @@
+//! Decoding records, running VRL on them, and encoding them for the sink.
+
+mod cells;
+mod envelope;
+mod json;
+mod moment;
+mod number;
+mod registry;
+mod rows;
+mod shaper;
+#[cfg(test)]
+mod tests;
+mod verbatim;
+mod vrl;
+
+pub use shaper::Shaper;
+pub(crate) use shaper::check;
+
+/// The most levels of arrays and objects in a value.
+const DEEPEST: usize = 128;
+
+fn too_deep() -> String {
+    format!("it is nested more than {DEEPEST} deep")
+}
+
+/// Runs a library's code on users' bytes. If it panics, that is one more way for the bytes to be bad.
+fn guarded<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    crate::format::without_panic(work).unwrap_or_else(Err)
+}

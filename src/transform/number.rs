@@ -1,0 +1,69 @@
+//! Decimal numbers, compared and converted without rounding.
+
+use vrl::value::Value;
+
+/// A double tells apart all numbers with this many digits.
+const SAFE_DIGITS: usize = 15;
+
+/// `digits` × 10^`exponent`, with no zero at either end of the digits. Zero has none.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Decimal {
+    is_negative: bool,
+    digits: String,
+    exponent: i64,
+}
+
+impl Decimal {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (mantissa, exponent) = match text.split_once(['e', 'E']) {
+            Some((mantissa, exponent)) => (mantissa, i64::from(exponent.parse::<i32>().ok()?)),
+            None => (text, 0),
+        };
+        let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        let all = [whole, fraction].concat();
+        if all.is_empty() || !all.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let significant = all.trim_end_matches('0');
+        let exponent = exponent - fraction.len() as i64 + (all.len() - significant.len()) as i64;
+        Some(match significant.trim_start_matches('0') {
+            "" => Self { is_negative: false, digits: String::new(), exponent: 0 },
+            digits => Self { is_negative: mantissa.starts_with('-'), digits: digits.to_owned(), exponent },
+        })
+    }
+
+    /// The shortest decimal that stands for this double.
+    pub(super) fn of(double: f64) -> Option<Self> {
+        Self::parse(&format!("{double:e}"))
+    }
+
+    /// The number × 10^`scale`, if that is an integer that fits.
+    pub(super) fn scaled(&self, scale: i64) -> Option<i128> {
+        if self.digits.is_empty() {
+            return Some(0);
+        }
+        let factor = 10_i128.checked_pow(u32::try_from(self.exponent + scale).ok()?)?;
+        self.digits.parse::<i128>().ok()?.checked_mul(if self.is_negative { -factor } else { factor })
+    }
+}
+
+/// A JSON number as VRL's, if it would be written back with the same value.
+pub(super) fn exact(text: &str) -> Option<Value> {
+    if is_integer(text) {
+        return text.parse().ok().map(Value::Integer);
+    }
+    let double: f64 = text.parse().ok()?;
+    let is_safe = text.len() <= SAFE_DIGITS + 1 && !text.contains(['e', 'E']);
+    (is_safe || Decimal::of(double)? == Decimal::parse(text)?).then(|| Value::from_f64_or_zero(double))
+}
+
+pub(super) fn is_integer(text: &str) -> bool {
+    text.strip_prefix('-').unwrap_or(text).bytes().all(|byte| byte.is_ascii_digit())
+}
+
+pub(super) use crate::format::name_if_not_finite;
+
+pub(super) fn is_a_name(text: &str) -> bool {
+    matches!(text, "NaN" | "Infinity" | "-Infinity")
+}

@@ -1,0 +1,222 @@
+//! Asks a registry for a schema, and for all that it refers to.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use axum::http::{HeaderValue, Request, StatusCode, header};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde::Deserialize;
+
+use crate::api::{KafkaTls, SchemaRegistry, Secrets};
+use crate::model::{Problem, ProblemReason};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const LARGEST_ANSWER_BYTES: usize = 8 << 20;
+const MOST_REFERENCES: usize = 500;
+/// A replica of the registry may not have heard of a new schema yet.
+const SECOND_LOOK: Duration = Duration::from_millis(500);
+const SCHEMA_NOT_FOUND: u32 = 40403;
+const IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub(super) enum SchemaType {
+    #[default]
+    Avro,
+    Protobuf,
+    Json,
+}
+
+pub(super) struct Definition {
+    pub(super) kind: SchemaType,
+    pub(super) text: String,
+    /// The name and the text of each schema that it needs, directly or not. Each comes after those that it needs.
+    pub(super) references: Vec<(String, String)>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    schema: String,
+    schema_type: Option<SchemaType>,
+    references: Option<Vec<Reference>>,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    name: String,
+    subject: String,
+    version: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Refusal {
+    error_code: u32,
+    message: String,
+}
+
+/// It holds a secret, so it is not `Debug`.
+pub(super) struct Client {
+    url: String,
+    login: Option<HeaderValue>,
+    http: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Empty<Bytes>>,
+}
+
+impl Client {
+    pub(super) fn new(spec: &SchemaRegistry, secrets: &dyn Secrets) -> Result<Self, Problem> {
+        let mut login = None;
+        if let Some((username, password)) = spec.username.as_ref().zip(spec.password.as_ref()) {
+            let pair = BASE64_STANDARD.encode(format!("{}:{}", username.read(secrets)?, password.read(secrets)?));
+            login = HeaderValue::try_from(format!("Basic {pair}")).ok();
+        }
+        let tls = tls_config(&spec.tls.clone().unwrap_or_default(), secrets)?;
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
+        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
+        Ok(Self { url: spec.url.trim_end_matches('/').to_owned(), login, http })
+    }
+
+    /// A login that may read schemas need not be allowed this request, so only a refusal of the login itself counts.
+    pub(super) async fn log_in(&self) -> Result<(), Problem> {
+        match self.get("/schemas/types").await? {
+            (StatusCode::UNAUTHORIZED, body) => Err(self.refused("logging in", StatusCode::UNAUTHORIZED, &body)),
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` only if the registry itself says that there is no such schema.
+    pub(super) async fn definition(&self, id: u32) -> Result<Option<Definition>, Problem> {
+        // No registry has a negative id, and some take one for a malformed request.
+        if i32::try_from(id).is_err() {
+            return Ok(None);
+        }
+        let path = format!("/schemas/ids/{id}");
+        let mut answer = self.schema(&path).await?;
+        if answer.is_none() {
+            tokio::time::sleep(SECOND_LOOK).await;
+            answer = self.schema(&path).await?;
+        }
+        let Some(Answer { schema, schema_type, references }) = answer else { return Ok(None) };
+        let mut definition = Definition { kind: schema_type.unwrap_or_default(), text: schema, references: Vec::new() };
+        // JSON says what it is without its schema.
+        if definition.kind != SchemaType::Json {
+            self.follow(references.unwrap_or_default(), &mut BTreeSet::new(), &mut definition.references).await?;
+        }
+        Ok(Some(definition))
+    }
+
+    async fn follow(
+        &self,
+        references: Vec<Reference>,
+        seen: &mut BTreeSet<String>,
+        found: &mut Vec<(String, String)>,
+    ) -> Result<(), Problem> {
+        for Reference { name, subject, version } in references {
+            if !seen.insert(name.clone()) {
+                continue;
+            }
+            let path =
+                format!("/subjects/{}/versions/{version}?deleted=true", utf8_percent_encode(&subject, IN_A_SEGMENT));
+            let unusable = |why: String| self.problem(ProblemReason::RequestRefused, format!("reading {path}: {why}"));
+            if seen.len() > MOST_REFERENCES {
+                return Err(unusable(format!("a schema has over {MOST_REFERENCES} references")));
+            }
+            let answer = self
+                .schema(&path)
+                .await?
+                .ok_or_else(|| unusable("a schema refers to it, and it is gone".to_owned()))?;
+            Box::pin(self.follow(answer.references.unwrap_or_default(), seen, found)).await?;
+            found.push((name, answer.schema));
+        }
+        Ok(())
+    }
+
+    async fn schema(&self, path: &str) -> Result<Option<Answer>, Problem> {
+        let (status, body) = self.get(path).await?;
+        match status {
+            StatusCode::OK => serde_json::from_slice(&body).map(Some).map_err(|error| {
+                self.problem(ProblemReason::RequestRefused, format!("reading {path}: the answer is no schema: {error}"))
+            }),
+            // Any other 404 may come from a proxy, or from a wrong URL.
+            StatusCode::NOT_FOUND if refusal(&body).error_code == SCHEMA_NOT_FOUND => Ok(None),
+            _ => Err(self.refused(&format!("reading {path}"), status, &body)),
+        }
+    }
+
+    async fn get(&self, path: &str) -> Result<(StatusCode, Bytes), Problem> {
+        let mut request = Request::get(format!("{}{path}", self.url))
+            .header(header::ACCEPT, "application/vnd.schemaregistry.v1+json, application/json")
+            .body(Empty::new())
+            .map_err(|error| self.problem(ProblemReason::InvalidSpec, format!("the URL cannot be used: {error}")))?;
+        request.headers_mut().extend(self.login.clone().map(|login| (header::AUTHORIZATION, login)));
+        let exchange = async {
+            let response = self.http.request(request).await?;
+            let (status, body) = (response.status(), Limited::new(response.into_body(), LARGEST_ANSWER_BYTES));
+            anyhow::Ok((status, body.collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes()))
+        };
+        let answer =
+            tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| Err(anyhow::anyhow!("timed out")));
+        answer.map_err(|error| {
+            let cause = format!("{error:#}");
+            let is_tls = ["certificate", "fatal alert", "corrupt message"].iter().any(|sign| cause.contains(sign));
+            let reason = if is_tls { ProblemReason::TlsFailed } else { ProblemReason::Unreachable };
+            self.problem(reason, format!("reading {path}: {cause}"))
+        })
+    }
+
+    fn refused(&self, doing: &str, status: StatusCode, body: &[u8]) -> Problem {
+        let reason = match status.as_u16() {
+            401 => ProblemReason::LoginRefused,
+            403 => ProblemReason::AccessDenied,
+            408 | 429 | 500.. => ProblemReason::Unreachable,
+            _ => ProblemReason::RequestRefused,
+        };
+        self.problem(reason, format!("{doing}: {status} {:.200}", refusal(body).message).trim_end().to_owned())
+    }
+
+    fn problem(&self, reason: ProblemReason, message: String) -> Problem {
+        Problem::new(reason, message).at(format_args!("schema registry at {}", self.url))
+    }
+}
+
+fn refusal(body: &[u8]) -> Refusal {
+    serde_json::from_slice(body).unwrap_or_default()
+}
+
+fn tls_config(tls: &KafkaTls, secrets: &dyn Secrets) -> Result<rustls::ClientConfig, Problem> {
+    let wrong = |what: &str| Problem::new(ProblemReason::InvalidSpec, format!("schemaRegistry.tls.{what}"));
+    let certificates = |field: &str, text: String| {
+        let list = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>();
+        list.ok().filter(|list| !list.is_empty()).ok_or_else(|| wrong(&format!("{field} is not PEM certificates")))
+    };
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(match &tls.ca {
+        Some(ca) => certificates("ca", ca.read(secrets)?)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    #[allow(
+        deprecated,
+        reason = "the S3 and Kubernetes clients use it too, and a second provider would be a second build"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    let config = rustls::ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| wrong(&error.to_string()))?
+        .with_root_certificates(roots);
+    let Some((certificate, key)) = tls.certificate.as_ref().zip(tls.key.as_ref()) else {
+        return Ok(config.with_no_client_auth());
+    };
+    let key = PrivateKeyDer::from_pem_slice(key.read(secrets)?.as_bytes());
+    let key = key.map_err(|_| wrong("key is not a PEM private key, or is encrypted"))?;
+    let chain = certificates("certificate", certificate.read(secrets)?)?;
+    config.with_client_auth_cert(chain, key).map_err(|error| wrong(&format!("key cannot be used: {error}")))
+}

@@ -1,0 +1,153 @@
+//! The Confluent wire format: a zero byte, a schema's id, and then the data.
+
+mod avro;
+mod client;
+mod imports;
+mod protobuf;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use vrl::value::Value;
+
+use self::avro::AvroSchema;
+use self::client::{Client, Definition, SchemaType};
+use self::protobuf::ProtobufSchema;
+use super::verbatim::Verbatim;
+use super::{guarded, json};
+use crate::api::{SchemaRegistry, Secrets};
+use crate::model::{ColumnType, Problem, ProblemReason};
+use crate::ports::Setback;
+
+pub(super) const MOST_SCHEMAS: usize = 1000;
+const MOST_COLUMNS: usize = 10_000;
+const DEEPEST_STRUCT: usize = 16;
+const CONCURRENT_LOOKUPS: usize = 8;
+const RETRY: Duration = Duration::from_secs(1);
+/// For how long the registry is believed when it has no such schema, or a useless one.
+const REFUSAL_LASTS: Duration = Duration::from_secs(30);
+
+/// The columns that one version of a schema gives, or why it gives none.
+pub(super) struct Shape {
+    pub(super) version: String,
+    pub(super) kind: Result<ColumnType, String>,
+}
+
+/// Counts a schema's columns, since types that name each other can multiply without end.
+#[derive(Default)]
+struct ColumnCount(usize);
+
+impl ColumnCount {
+    fn add_one(&mut self) -> Result<(), String> {
+        self.0 += 1;
+        if self.0 > MOST_COLUMNS { Err(format!("has over {MOST_COLUMNS} columns")) } else { Ok(()) }
+    }
+}
+
+enum Schema {
+    Avro(AvroSchema),
+    Protobuf(ProtobufSchema),
+    Json,
+}
+
+#[derive(Clone)]
+enum Entry {
+    /// It is being looked up, and this is why the last try failed.
+    Asked(Option<Problem>),
+    Failed(Problem, Instant),
+    Known(Arc<Schema>),
+    Refused(String, Instant),
+}
+
+pub(super) struct Registry {
+    client: Client,
+    runtime: Handle,
+    lookups: Semaphore,
+    entries: Mutex<HashMap<u32, Entry>>,
+}
+
+impl Registry {
+    pub(super) fn new(spec: &SchemaRegistry, record_bytes: usize, secrets: &dyn Secrets) -> Result<Arc<Self>, Problem> {
+        avro::set_limits(record_bytes);
+        let runtime = Handle::try_current()
+            .map_err(|_| Problem::new(ProblemReason::InvalidSpec, "a schema registry needs a Tokio runtime"))?;
+        let (client, lookups) = (Client::new(spec, secrets)?, Semaphore::new(CONCURRENT_LOOKUPS));
+        Ok(Arc::new(Self { client, runtime, lookups, entries: Mutex::default() }))
+    }
+
+    pub(super) async fn connect(&self) -> Result<(), Problem> {
+        self.client.log_in().await
+    }
+
+    pub(super) fn decode(
+        self: &Arc<Self>,
+        bytes: &[u8],
+        verbatim: &mut Verbatim,
+    ) -> Result<(Value, Option<Arc<Shape>>), Setback> {
+        let Some((id, data)) = bytes.strip_prefix(&[0]).and_then(|rest| rest.split_first_chunk()) else {
+            return Err("it does not start with a zero byte and a schema's id".to_owned().into());
+        };
+        let id = u32::from_be_bytes(*id);
+        let schema = self.schema(id)?;
+        let decoded = guarded(|| match &*schema {
+            Schema::Avro(schema) => Ok((schema.decode(data, verbatim)?, Some(Arc::clone(&schema.shape)))),
+            Schema::Protobuf(schema) => schema.decode(data, verbatim).map(|(value, shape)| (value, Some(shape))),
+            Schema::Json => Ok((json::parse(data, verbatim)?, None)),
+        });
+        Ok(decoded.map_err(|cause| format!("with schema {id}, {cause:.300}"))?)
+    }
+
+    /// Never waits: a schema that is not at hand is looked up meanwhile.
+    fn schema(self: &Arc<Self>, id: u32) -> Result<Arc<Schema>, Setback> {
+        let mut entries = self.entries.lock();
+        let problem = match entries.get(&id).cloned() {
+            Some(Entry::Known(schema)) => return Ok(schema),
+            Some(Entry::Asked(problem)) => return Err(Setback::Wait(problem)),
+            Some(Entry::Failed(problem, at)) if at.elapsed() < RETRY => return Err(Setback::Wait(Some(problem))),
+            Some(Entry::Refused(cause, at)) if at.elapsed() < REFUSAL_LASTS => return Err(Setback::Bad(cause)),
+            Some(Entry::Failed(problem, _)) => Some(problem),
+            Some(Entry::Refused(..)) | None => None,
+        };
+        if entries.len() >= MOST_SCHEMAS {
+            let settled = entries.iter().filter(|(_, entry)| !matches!(entry, Entry::Asked(_)));
+            let victim = settled.min_by_key(|(_, entry)| matches!(entry, Entry::Known(_))).map(|(id, _)| *id);
+            victim.and_then(|id| entries.remove(&id));
+        }
+        entries.insert(id, Entry::Asked(problem.clone()));
+        let registry = Arc::clone(self);
+        self.runtime.spawn(async move {
+            let entry = registry.look_up(id).await;
+            registry.entries.lock().insert(id, entry);
+        });
+        Err(Setback::Wait(problem))
+    }
+
+    async fn look_up(&self, id: u32) -> Entry {
+        let _turn = self.lookups.acquire().await;
+        match self.client.definition(id).await {
+            Err(problem) => Entry::Failed(problem, Instant::now()),
+            Ok(None) => Entry::Refused(format!("the registry has no schema {id}"), Instant::now()),
+            Ok(Some(definition)) => match guarded(|| compile(id, &definition)) {
+                Ok(schema) => Entry::Known(Arc::new(schema)),
+                Err(cause) => Entry::Refused(format!("schema {id} cannot be used: {cause:.300}"), Instant::now()),
+            },
+        }
+    }
+}
+
+fn compile(id: u32, definition: &Definition) -> Result<Schema, String> {
+    Ok(match definition.kind {
+        SchemaType::Avro => Schema::Avro(AvroSchema::compile(id, definition)?),
+        SchemaType::Protobuf => Schema::Protobuf(ProtobufSchema::compile(id, definition)?),
+        SchemaType::Json => Schema::Json,
+    })
+}
+
+/// Whether a record or message inside those that are `open` gets columns of its own. If not, it is one column of JSON.
+fn may_enter<Name: PartialEq>(open: &[Name], name: &Name) -> bool {
+    open.len() < DEEPEST_STRUCT && !open.contains(name)
+}

@@ -1,0 +1,157 @@
+//! Deciding a record's columns, and making its row.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use vrl::value::kind::{Collection, Field};
+use vrl::value::{Kind, ObjectMap};
+
+use super::cells::Fitter;
+use super::envelope;
+use super::registry::{MOST_SCHEMAS, Shape};
+use super::verbatim::Verbatim;
+use super::vrl::Program;
+use crate::api::{MetadataField, ParquetOptions, UnknownFields};
+use crate::model::{Column, ColumnType, Record, Row, SourceObject, Table};
+
+/// A field that no program names. While the compiler still knows of it, a field that it does not know of was deleted.
+const WITNESS: &str = "\0";
+
+pub(super) struct Rows {
+    metadata: Vec<MetadataField>,
+    columns: Columns,
+}
+
+enum Columns {
+    Given {
+        table: Arc<Table>,
+        refuses_unknown: bool,
+    },
+    /// The record's schema, as the program's result changes it. The tables are by version.
+    Derived(Mutex<HashMap<String, Arc<Table>>>),
+}
+
+impl Rows {
+    pub(super) fn new(options: ParquetOptions, metadata: &[MetadataField]) -> Result<Self, String> {
+        let columns = match options.schema {
+            Some(schema) => Columns::Given {
+                table: table("", schema.iter().map(|column| column.column()).collect::<Result<_, _>>()?, metadata),
+                refuses_unknown: options.unknown_fields == Some(UnknownFields::Refuse),
+            },
+            None => Columns::Derived(Mutex::default()),
+        };
+        Ok(Self { metadata: metadata.to_vec(), columns })
+    }
+
+    pub(super) fn needs_a_schema(&self) -> bool {
+        matches!(self.columns, Columns::Derived(_))
+    }
+
+    pub(super) fn row(
+        &self,
+        (fields, shape): (&ObjectMap, Option<&Shape>),
+        (record, object): (&Record<'_>, Option<&SourceObject>),
+        program: Option<&Program>,
+        verbatim: &Verbatim,
+    ) -> Result<Row, String> {
+        let (table, unknown_fields) = match &self.columns {
+            Columns::Given { table, refuses_unknown } => {
+                (Arc::clone(table), refuses_unknown.then_some("add it to parquet.schema, or delete it in VRL"))
+            }
+            Columns::Derived(tables) => (
+                self.derived(shape, program, &mut tables.lock())?,
+                Some("give it a type in VRL, as with string!(…), or set parquet.schema"),
+            ),
+        };
+        let own = &table.columns[..table.columns.len() - self.metadata.len()];
+        let mut cells = Fitter { verbatim, unknown_fields }.fields(own, fields).map_err(|misfit| misfit.to_string())?;
+        cells.extend(self.metadata.iter().map(|field| envelope::cell(*field, record, object)));
+        Ok(Row::new(table, cells))
+    }
+
+    fn derived(
+        &self,
+        shape: Option<&Shape>,
+        program: Option<&Program>,
+        tables: &mut HashMap<String, Arc<Table>>,
+    ) -> Result<Arc<Table>, String> {
+        let shape =
+            shape.ok_or("its schema is neither Avro nor Protobuf, and so gives no columns: set parquet.schema")?;
+        if let Some(table) = tables.get(&shape.version) {
+            return Ok(Arc::clone(table));
+        }
+        let written = shape.kind.as_ref().map_err(|cause| format!("its schema {cause}: set parquet.schema"))?;
+        let kind = match program {
+            Some(program) => amend(Some(written), &program.result(Kind::object(fields_of(written)))),
+            None => Some(written.clone()),
+        };
+        let Some(ColumnType::Struct(columns)) = kind else {
+            return Err("its schema gives no columns: set parquet.schema".to_owned());
+        };
+        if tables.len() >= MOST_SCHEMAS {
+            tables.clear();
+        }
+        let table = table(&shape.version, columns, &self.metadata);
+        tables.insert(shape.version.clone(), Arc::clone(&table));
+        Ok(table)
+    }
+}
+
+fn table(version: &str, mut columns: Vec<Column>, metadata: &[MetadataField]) -> Arc<Table> {
+    columns.extend(metadata.iter().copied().map(envelope::column));
+    Arc::new(Table { version: version.to_owned(), columns })
+}
+
+/// Tells the compiler that these fields exist, and nothing of their types, so that the program means what it always does.
+fn fields_of(kind: &ColumnType) -> Collection<Field> {
+    let ColumnType::Struct(columns) = kind else { return Collection::any() };
+    let field = |fields: Collection<Field>, column: &Column| {
+        fields.with_known(column.name.as_str(), Kind::any().or_object(fields_of(&column.kind)))
+    };
+    columns.iter().fold(Collection::any().with_known(WITNESS, Kind::any()), field)
+}
+
+/// The type of a field after the program, given the one that it was written with. `None` if it is gone, or unknown.
+fn amend(written: Option<&ColumnType>, result: &Kind) -> Option<ColumnType> {
+    use ColumnType as T;
+    let mut kind = result.clone();
+    kind.remove_undefined();
+    let may_be_null = kind.remove_null();
+    let keep = |is_same_family: fn(&T) -> bool, otherwise: T| {
+        Some(written.filter(|written| is_same_family(written)).cloned().unwrap_or(otherwise))
+    };
+    match written {
+        _ if kind.is_never() => written.filter(|_| may_be_null).cloned(),
+        _ if kind.is_bytes() => keep(|kind| matches!(kind, T::Bytes), T::String),
+        _ if kind.is_boolean() => Some(T::Boolean),
+        _ if kind.is_integer() => keep(|kind| matches!(kind, T::Decimal { .. } | T::Double), T::Int64),
+        _ if kind.is_float() => keep(|kind| matches!(kind, T::Decimal { .. }), T::Double),
+        _ if kind.is_timestamp() => keep(
+            |kind| matches!(kind, T::Timestamp { is_local: false, .. }),
+            T::Timestamp { unit: None, is_local: false },
+        ),
+        Some(T::Struct(columns)) if kind.contains_object() => amend_fields(columns, &kind),
+        Some(T::Map(_)) if kind.is_object() => written.cloned(),
+        _ if kind.is_object() => amend_fields(&[], &kind),
+        Some(T::List(_)) if kind.is_array() => written.cloned(),
+        _ if kind.is_array() => Some(T::List(Box::new(amend(None, &kind.as_array()?.reduced_kind())?))),
+        _ => written.cloned(),
+    }
+}
+
+fn amend_fields(written: &[Column], result: &Kind) -> Option<ColumnType> {
+    let (known, others) = result.as_object().map(|fields| (fields.known(), fields.unknown_kind()))?;
+    let others = if known.contains_key(&WITNESS.into()) { Kind::undefined() } else { others };
+    let kept = written.iter().filter_map(|Column { name, kind, .. }| {
+        let result = known.get(&name.as_str().into()).unwrap_or(&others);
+        Some(Column::new(name, amend(Some(kind), result)?))
+    });
+    let added = known
+        .iter()
+        .filter(|(name, _)| written.iter().all(|column| column.name != name.as_str()))
+        .filter_map(|(name, result)| Some(Column::new(name.as_str(), amend(None, result)?)));
+    let columns: Vec<Column> = kept.chain(added).collect();
+    // Parquet has no group without fields.
+    Some(if columns.is_empty() { ColumnType::Json } else { ColumnType::Struct(columns) })
+}

@@ -1,0 +1,223 @@
+//! The transform that a spec describes.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use chrono::Datelike;
+use vrl::path::{OwnedValuePath, parse_value_path};
+use vrl::value::Value;
+
+use super::moment::Moment;
+use super::registry::{Registry, Shape};
+use super::rows::Rows;
+use super::verbatim::Verbatim;
+use super::vrl::{Envelope, Program, Remapped};
+use super::{envelope, json};
+use crate::api::{FileFormat, Invalid, MetadataField, PayloadFormat, PipelineSpec, Secrets, is_topic_name};
+use crate::model::{Output, Problem, Record, SourceObject, TimeUnit};
+use crate::ports::{Setback, Transform};
+
+/// Decodes keys and values, runs `transform.vrl`, and encodes the result as the sink's format needs it.
+pub struct Shaper {
+    key: PayloadFormat,
+    value: PayloadFormat,
+    registry: Option<Arc<Registry>>,
+    program: Option<Program>,
+    runs_on_tombstones: bool,
+    /// Whether the value is looked at, which it need not be if only the key is decoded.
+    reads_value: bool,
+    /// Whether a string is written as JSON, or else as it is.
+    quotes_strings: bool,
+    time_from: Option<(OwnedValuePath, Option<TimeUnit>)>,
+    metadata: Vec<MetadataField>,
+    rows: Option<Rows>,
+}
+
+/// Compiles what a spec has in VRL. It needs no server and no secret.
+pub(crate) fn check(spec: &PipelineSpec) -> Result<(), Invalid> {
+    Shaper::unconnected(spec).map(drop)
+}
+
+/// What decoding one record has left beside its key and value.
+struct Decoded<'r, 'a> {
+    record: &'r Record<'a>,
+    object: Option<&'r SourceObject>,
+    verbatim: Verbatim,
+    shape: Option<Arc<Shape>>,
+}
+
+impl Shaper {
+    /// `None` if the spec has no use for one. Payloads then pass through unread.
+    pub fn from_spec(spec: &PipelineSpec, secrets: &dyn Secrets) -> Result<Option<Self>, Problem> {
+        let registry = spec.payloads().registry.map(|registry| Registry::new(registry, spec.record_bytes(), secrets));
+        let shaper = Self { registry: registry.transpose()?, ..Self::unconnected(spec)? };
+        Ok((shaper.reads_value || shaper.registry.is_some()).then_some(shaper))
+    }
+
+    /// For a sample of plain values, in which those of format `Registry` stand as JSON. Their columns are unknown, so
+    /// without `parquet.schema` they are shown as JSON too.
+    pub(crate) fn for_decoded_values(spec: &PipelineSpec) -> Result<Option<Self>, Problem> {
+        let mut shaper = Self::unconnected(spec)?;
+        if shaper.value == PayloadFormat::Registry {
+            shaper.value = PayloadFormat::Json;
+            shaper.rows.take_if(|rows| rows.needs_a_schema());
+        }
+        Ok(shaper.reads_value.then_some(shaper))
+    }
+
+    fn unconnected(spec: &PipelineSpec) -> Result<Self, Invalid> {
+        let at_program = |faults: Vec<String>| Invalid::each("spec.transform.vrl", faults);
+        let program = spec.transform.as_ref().map(|transform| Program::compile(&transform.vrl, spec.payloads().value));
+        let program = program.transpose().map_err(at_program)?;
+        let (payloads, files) = (spec.payloads(), spec.sink_for_worker().s3);
+        if let Some(files) = files.as_ref().filter(|_| program.as_ref().is_some_and(Program::sets_topic))
+            && (files.is_envelope() || !files.path().is_ok_and(|path| path.has_topic()))
+        {
+            let fault = "it sets %topic, which needs {topic} in spec.sink.s3.path, and a format other than Envelope";
+            return Err(at_program(vec![fault.to_owned()]));
+        }
+        let time_from = files.as_ref().and_then(|files| files.time_from.as_ref()).map(|from| {
+            let path = parse_value_path(&from.field).map(|path| (path, from.unit()));
+            path.map_err(|_| Invalid::one("spec.sink.s3.timeFrom.field", "must be a path such as .created_at"))
+        });
+        let format = files.as_ref().map(|files| files.format.unwrap_or_default());
+        let (metadata, parquet) =
+            files.as_ref().map(|files| (files.metadata_fields.clone(), files.parquet.clone())).unwrap_or_default();
+        let rows = (format == Some(FileFormat::Parquet)).then(|| Rows::new(parquet.unwrap_or_default(), &metadata));
+        Ok(Self {
+            key: payloads.key,
+            value: payloads.value,
+            registry: None,
+            runs_on_tombstones: spec.transform.as_ref().is_some_and(|it| it.run_on_tombstones == Some(true)),
+            reads_value: program.is_some() || spec.sink_needs_fields() || payloads.value == PayloadFormat::Registry,
+            quotes_strings: match format {
+                Some(FileFormat::Ndjson) => true,
+                Some(FileFormat::Lines) => false,
+                _ => payloads.value != PayloadFormat::Bytes,
+            },
+            time_from: time_from.transpose()?,
+            rows: rows.transpose().map_err(|cause| Invalid::one("spec.sink.s3.parquet.schema", cause))?,
+            metadata,
+            program,
+        })
+    }
+
+    fn decode(
+        &self,
+        (part, format): (&str, PayloadFormat),
+        bytes: Option<&[u8]>,
+        verbatim: &mut Verbatim,
+    ) -> Result<(Value, Option<Arc<Shape>>), Setback> {
+        let decoded = match (bytes, format, &self.registry) {
+            (Some(bytes), PayloadFormat::Registry, Some(registry)) => registry.decode(bytes, verbatim),
+            (Some(bytes), PayloadFormat::Json, _) => {
+                json::parse(bytes, verbatim).map(|value| (value, None)).map_err(Setback::Bad)
+            }
+            _ => Ok((envelope::bytes_value(bytes), None)),
+        };
+        decoded.map_err(|setback| match setback {
+            Setback::Bad(cause) => Setback::Bad(format!("its {part} cannot be read as {format:?}: {cause}")),
+            other => other,
+        })
+    }
+
+    fn output<'a>(&self, decoded: &Decoded<'_, 'a>, key: &Value, remapped: Remapped) -> Result<Output<'a>, String> {
+        let Decoded { record, object, verbatim, shape } = decoded;
+        let Remapped { value, is_changed, is_tombstone, envelope: Envelope { key: new_key, headers, topic } } =
+            remapped;
+        if topic.as_deref().is_some_and(|topic| !is_topic_name(topic)) {
+            return Err("%topic must have up to 249 letters, digits, `.`, `_` and `-`".to_owned());
+        }
+        let key = match new_key.as_ref().or((self.key == PayloadFormat::Registry).then_some(key)) {
+            Some(key) => {
+                encode(key, self.key == PayloadFormat::Json, verbatim).map_err(|cause| format!("its key: {cause}"))?
+            }
+            None => record.key.clone(),
+        };
+        let headers = match headers {
+            Some(headers) => envelope::changed_headers(&record.headers, &headers, verbatim)?,
+            None => record.headers.clone(),
+        };
+        let mut output = Output { topic, ..Record { key, headers, payload: None, ..**record }.into() };
+        if is_tombstone || record.payload.is_none() {
+            return Ok(output);
+        }
+        output.time = self.time_from.as_ref().map(|from| time(from, &value, verbatim)).transpose()?;
+        let fields = || value.as_object().ok_or("its value is not an object, and the sink needs fields");
+        if !self.metadata.is_empty() {
+            let fields = fields()?;
+            if let Some(name) = self.metadata.iter().map(|field| field.column()).find(|name| fields.contains_key(name))
+            {
+                return Err(format!("it has a field {name} already, which metadataFields would add"));
+            }
+        }
+        if let Some(rows) = &self.rows {
+            output.row = Some(rows.row(
+                (fields()?, shape.as_deref()),
+                (&output.record, *object),
+                self.program.as_ref(),
+                verbatim,
+            )?);
+            return Ok(output);
+        }
+        output.record.payload = match value {
+            _ if !is_changed && self.value != PayloadFormat::Registry => record.payload.clone(),
+            Value::Null => Some(b"null".into()),
+            _ => encode(&value, self.quotes_strings, verbatim).map_err(|cause| format!("its value: {cause}"))?,
+        };
+        if !self.metadata.is_empty() {
+            envelope::add_fields(&self.metadata, &mut output.record, *object);
+        }
+        Ok(output)
+    }
+}
+
+fn encode(value: &Value, quotes_strings: bool, verbatim: &Verbatim) -> Result<Option<Cow<'static, [u8]>>, String> {
+    let bytes = match quotes_strings && !value.is_null() {
+        true => Some(json::encode(value, verbatim)?),
+        false => envelope::value_bytes(value, verbatim)?,
+    };
+    Ok(bytes.map(Cow::from))
+}
+
+fn time((path, unit): &(OwnedValuePath, Option<TimeUnit>), value: &Value, verbatim: &Verbatim) -> Result<i64, String> {
+    let field = value.get(path).filter(|field| !field.is_null()).ok_or("absent");
+    let time = field.and_then(|field| Moment::read(field, *unit, verbatim)).map(Moment::time).and_then(|time| {
+        (0..9999).contains(&time.year()).then(|| time.timestamp_millis()).ok_or("outside the years 0 to 9998")
+    });
+    time.map_err(|what| format!("field .{path}, which timeFrom names, is {what}"))
+}
+
+#[async_trait]
+impl Transform for Shaper {
+    async fn connect(&self) -> Result<(), Problem> {
+        match &self.registry {
+            Some(registry) => registry.connect().await,
+            None => Ok(()),
+        }
+    }
+
+    fn apply<'a>(
+        &self,
+        record: &Record<'a>,
+        object: Option<&SourceObject>,
+        outputs: &mut Vec<Output<'a>>,
+    ) -> Result<(), Setback> {
+        let program = self.program.as_ref().filter(|_| record.payload.is_some() || self.runs_on_tombstones);
+        let mut verbatim = Verbatim::default();
+        let reads_key = self.key == PayloadFormat::Registry || program.is_some_and(Program::uses_metadata);
+        let (key, _) = self.decode(("key", self.key), record.key.as_deref().filter(|_| reads_key), &mut verbatim)?;
+        let payload = record.payload.as_deref().filter(|_| self.reads_value);
+        let (value, shape) = self.decode(("value", self.value), payload, &mut verbatim)?;
+        let results = match program {
+            Some(program) => program.run(value, &key, record, object)?,
+            None => vec![Remapped { value, is_changed: false, is_tombstone: false, envelope: Envelope::default() }],
+        };
+        let decoded = Decoded { record, object, verbatim, shape };
+        for remapped in results {
+            outputs.push(self.output(&decoded, &key, remapped)?);
+        }
+        Ok(())
+    }
+}

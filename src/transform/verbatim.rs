@@ -1,0 +1,65 @@
+//! What VRL has no type for: numbers that it would round, and bytes that are not text.
+//!
+//! A program sees either as a string. Moving or copying a string keeps its address, and any change makes a new one. So
+//! the address tells, on the way out, that a value is still the one that came in.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use vrl::value::Value;
+
+use super::number;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kept {
+    /// A JSON number, `NaN`, `Infinity` or `-Infinity`.
+    Number,
+    Binary,
+}
+
+/// One record's kept values. It holds them, so that no other value can get their addresses.
+#[derive(Debug, Default)]
+pub(super) struct Verbatim(HashMap<usize, (Bytes, Kept)>);
+
+impl Verbatim {
+    fn keep(&mut self, bytes: Bytes, kind: Kept) -> Value {
+        if !bytes.is_empty() {
+            self.0.insert(bytes.as_ptr().addr(), (bytes.clone(), kind));
+        }
+        Value::Bytes(bytes)
+    }
+
+    /// A JSON number as an integer or a float if that is exact, and otherwise as it is written.
+    pub(super) fn number(&mut self, text: &str) -> Value {
+        number::exact(text).unwrap_or_else(|| self.keep(Bytes::copy_from_slice(text.as_bytes()), Kept::Number))
+    }
+
+    pub(super) fn unsigned(&mut self, number: u64) -> Value {
+        i64::try_from(number).map_or_else(|_| self.number(&number.to_string()), Value::Integer)
+    }
+
+    pub(super) fn double(&mut self, number: f64) -> Value {
+        match number::name_if_not_finite(number) {
+            Some(name) => self.keep(Bytes::copy_from_slice(name.as_bytes()), Kept::Number),
+            None => Value::from_f64_or_zero(number),
+        }
+    }
+
+    /// 0.1 stays 0.1, where widening its bits would give 0.10000000149011612.
+    pub(super) fn float(&mut self, number: f32) -> Value {
+        self.double(format!("{number:e}").parse().unwrap_or(number.into()))
+    }
+
+    pub(super) fn binary(&mut self, bytes: impl Into<Bytes>) -> Value {
+        self.keep(bytes.into(), Kept::Binary)
+    }
+
+    pub(super) fn kind_of(&self, value: &Value) -> Option<Kept> {
+        let Value::Bytes(bytes) = value else { return None };
+        self.0.get(&bytes.as_ptr().addr()).filter(|(kept, _)| kept.len() == bytes.len()).map(|(_, kind)| *kind)
+    }
+
+    pub(super) fn has_numbers(&self) -> bool {
+        self.0.values().any(|(_, kind)| *kind == Kept::Number)
+    }
+}

@@ -1,0 +1,192 @@
+//! Compiling a VRL program, and running it on a record.
+
+mod depth;
+mod functions;
+mod target;
+
+use std::collections::BTreeMap;
+
+use chrono::DateTime;
+use vrl::compiler::runtime::{Runtime, Terminate};
+use vrl::compiler::state::ExternalEnv;
+use vrl::compiler::{CompileConfig, ExpressionError, TimeZone};
+use vrl::diagnostic::Diagnostic;
+use vrl::path::{OwnedSegment, OwnedTargetPath, OwnedValuePath, PathPrefix};
+use vrl::value::kind::Collection;
+use vrl::value::{Kind, ObjectMap, Value};
+
+use self::target::Target;
+use super::{envelope, guarded};
+use crate::api::PayloadFormat;
+use crate::model::{Record, SourceObject};
+
+/// The compiler recurses, in frames that are large in a debug build. Pages that are not touched cost nothing.
+const COMPILER_STACK_BYTES: usize = 64 << 20;
+const PARENT_REJECTS_MUTATION: usize = 642;
+const MOST_FAULTS: usize = 10;
+const WRITABLE: [&str; 4] = ["key", "headers", "topic", "each"];
+const READ_ONLY: [&str; 4] = ["partition", "offset", "timestamp", "object"];
+
+pub(super) struct Program {
+    compiled: vrl::compiler::Program,
+    source: String,
+    /// The metadata that it reads or writes. The rest is never made.
+    metadata: Vec<&'static str>,
+    timezone: TimeZone,
+}
+
+/// One record that a program has left.
+pub(super) struct Remapped {
+    pub(super) value: Value,
+    pub(super) is_changed: bool,
+    pub(super) is_tombstone: bool,
+    pub(super) envelope: Envelope,
+}
+
+/// The parts of the envelope that a program has set.
+#[derive(Clone, Default)]
+pub(super) struct Envelope {
+    pub(super) key: Option<Value>,
+    pub(super) headers: Option<Value>,
+    pub(super) topic: Option<String>,
+}
+
+impl Program {
+    /// Each fault has its line and column.
+    pub(super) fn compile(source: &str, value: PayloadFormat) -> Result<Self, Vec<String>> {
+        let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        // A decoded value is typed as an object, as in Vector, so that programs written for it compile unchanged.
+        let mut kind = Kind::any_object();
+        if value == PayloadFormat::Bytes {
+            // It stays an object too, or no metadata could be set: see `explain`.
+            kind.add_bytes();
+        }
+        let compiled = compile(&source, kind)?;
+        let info = compiled.info();
+        let used: Vec<Option<&str>> =
+            metadata_names(info.target_queries.iter().chain(&info.target_assignments)).collect();
+        let names = [WRITABLE, READ_ONLY].concat();
+        if let Some(name) = used.iter().flatten().find(|name| !names.contains(name)) {
+            let at = place(&source, source.find(&format!("%{name}")).unwrap_or(0));
+            return Err(vec![format!("{at}: there is no %{name}, only %{}", names.join(", %"))]);
+        }
+        let metadata = names.into_iter().filter(|name| used.contains(&None) || used.contains(&Some(name))).collect();
+        Ok(Self { compiled, source, metadata, timezone: TimeZone::parse("UTC").unwrap_or_default() })
+    }
+
+    pub(super) fn uses_metadata(&self) -> bool {
+        !self.metadata.is_empty()
+    }
+
+    pub(super) fn sets_topic(&self) -> bool {
+        metadata_names(&self.compiled.info().target_assignments).any(|name| name == Some("topic"))
+    }
+
+    /// What the compiler knows of the value that it leaves, if it is given one of that kind.
+    pub(super) fn result(&self, given: Kind) -> Kind {
+        let compiled = compile(&self.source, given);
+        compiled.as_ref().unwrap_or(&self.compiled).final_type_info().state.external.target_kind().clone()
+    }
+
+    pub(super) fn run(
+        &self,
+        value: Value,
+        key: &Value,
+        record: &Record<'_>,
+        object: Option<&SourceObject>,
+    ) -> Result<Vec<Remapped>, String> {
+        let fact = |name: &str| match name {
+            "key" => key.clone(),
+            "headers" => envelope::headers_value(&record.headers).into(),
+            "topic" => record.topic.into(),
+            "partition" => record.partition.into(),
+            "offset" => SourceObject::offset_of(object, record).into(),
+            "timestamp" => record.timestamp.and_then(DateTime::from_timestamp_millis).into(),
+            "object" => object.map(|object| object.key.as_str()).into(),
+            _ => Value::Null,
+        };
+        let metadata: ObjectMap = self.metadata.iter().map(|name| ((*name).into(), fact(name))).collect();
+        let mut target = Target::new(value, metadata);
+        let ended = guarded(|| Ok(Runtime::default().resolve(&mut target, &self.compiled, &self.timezone)));
+        match ended.map_err(|cause| format!("the transform failed: {cause}"))? {
+            Ok(_) => target.into_records(key),
+            Err(Terminate::Abort(ExpressionError::Abort { .. })) => Ok(Vec::new()),
+            Err(failure) => {
+                let error = failure.get_expression_error();
+                let span = if let ExpressionError::Error { labels, .. } = &error { labels.first() } else { None };
+                let at = span.map(|label| format!(" at {}", place(&self.source, label.span.start())));
+                Err(format!("the transform failed{}: {:.500}", at.unwrap_or_default(), error.to_string()))
+            }
+        }
+    }
+}
+
+fn compile(source: &str, value: Kind) -> Result<vrl::compiler::Program, Vec<String>> {
+    let compiler = std::thread::Builder::new().name("vrl".to_owned()).stack_size(COMPILER_STACK_BYTES);
+    let compiled = std::thread::scope(|scope| {
+        let thread = compiler.spawn_scoped(scope, || compile_here(source, value));
+        thread.map_err(|error| error.to_string())?.join().map_err(|_| "the compiler failed on it".to_owned())
+    });
+    compiled.unwrap_or_else(|cause| Err(vec![cause]))
+}
+
+fn compile_here(source: &str, value: Kind) -> Result<vrl::compiler::Program, Vec<String>> {
+    if let Some(at) = depth::first_too_deep(source) {
+        return Err(vec![format!("{}: it is nested more than {} deep", place(source, at), depth::DEEPEST)]);
+    }
+    let mut config = CompileConfig::default();
+    for name in READ_ONLY {
+        config.set_read_only_path(OwnedTargetPath::metadata(OwnedValuePath::single_field(name)), true);
+    }
+    let known = [
+        ("headers", Kind::any_object()),
+        ("topic", Kind::bytes()),
+        ("partition", Kind::integer()),
+        ("offset", Kind::integer()),
+        ("timestamp", Kind::timestamp().or_null()),
+        ("object", Kind::bytes().or_null()),
+    ];
+    let known = BTreeMap::from(known.map(|(name, kind)| (name.into(), kind)));
+    let external = ExternalEnv::new_with_kind(value, Kind::object(Collection::from_parts(known, Kind::any())));
+    match vrl::compiler::compile_with_external(source, &functions::all(), &external, config) {
+        Ok(compiled) => Ok(compiled.program),
+        Err(faults) => Err(faults
+            .iter()
+            .filter(|fault| fault.is_problem())
+            .take(MOST_FAULTS)
+            .map(|fault| explain(source, fault))
+            .collect()),
+    }
+}
+
+/// The first field of each path into the metadata. `None` stands for all of it.
+fn metadata_names<'a>(paths: impl IntoIterator<Item = &'a OwnedTargetPath>) -> impl Iterator<Item = Option<&'a str>> {
+    paths.into_iter().filter(|path| path.prefix == PathPrefix::Metadata).map(|path| match path.path.segments.first() {
+        Some(OwnedSegment::Field(name)) => Some(name.as_str()),
+        _ => None,
+    })
+}
+
+fn place(source: &str, byte: usize) -> String {
+    let before = &source[..source.floor_char_boundary(byte)];
+    let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
+    format!("line {}, column {column}", before.matches('\n').count() + 1)
+}
+
+fn explain(source: &str, fault: &Diagnostic) -> String {
+    let primary = fault.labels.iter().find(|label| label.primary).or(fault.labels.first());
+    let start = source.floor_char_boundary(primary.map_or(0, |label| label.span.start()));
+    let path = source[..start].trim_end_matches(|letter: char| letter.is_alphanumeric() || "._\"".contains(letter));
+    // The compiler checks an assignment to metadata against the type of `.`.
+    if fault.code == PARENT_REJECTS_MUTATION && (path.ends_with('%') || source[start..].starts_with('%')) {
+        return format!("{}: set metadata before `.` is given a value of another type", place(source, start));
+    }
+    let details: Vec<&str> = fault.labels.iter().map(|label| label.message.as_str()).collect();
+    format!(
+        "{}: {} (E{:03}): {:.400}",
+        place(source, start),
+        fault.message,
+        fault.code,
+        details.join("; ").replace(":;", ":")
+    )
+}
