@@ -51,13 +51,15 @@ def with_references(registry: SchemaRegistryClient, request: dict[str, Any]) -> 
 def avro(registry: SchemaRegistryClient, request: dict[str, Any]) -> Encoder:
     from confluent_kafka.schema_registry.avro import AvroSerializer
 
-    return AvroSerializer(registry, with_references(registry, request))
+    serializer: Encoder = AvroSerializer(registry, with_references(registry, request))
+    return serializer
 
 
 def json_schema(registry: SchemaRegistryClient, request: dict[str, Any]) -> Encoder:
     from confluent_kafka.schema_registry.json_schema import JSONSerializer
 
-    return JSONSerializer(with_references(registry, request), registry)
+    serializer: Encoder = JSONSerializer(with_references(registry, request), registry)
+    return serializer
 
 
 def protobuf(registry: SchemaRegistryClient, request: dict[str, Any]) -> Encoder:

@@ -28,6 +28,11 @@ const RECORD_SIZES: RangeInclusive<ByteSize> = ByteSize(1)..=ByteSize(512 << 20)
 pub struct Invalid(Vec<String>);
 
 impl Invalid {
+    /// From lines that [`faults`](Self::faults) gave.
+    pub(crate) fn of(faults: Vec<String>) -> Result<(), Self> {
+        if faults.is_empty() { Ok(()) } else { Err(Self(faults)) }
+    }
+
     pub(crate) fn each(path: &str, faults: impl IntoIterator<Item = String>) -> Self {
         Self(faults.into_iter().map(|fault| format!("{path}: {fault}")).collect())
     }
@@ -159,7 +164,7 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
     s3::check(spec, &mut found);
     shape::check(spec, id, &mut found);
     control::check(spec, &mut found);
-    if found.0.is_empty() { Ok(()) } else { Err(found) }
+    Invalid::of(found.0)
 }
 
 fn kafka_source(source: &KafkaSourceSpec, found: &mut Invalid) -> Option<TopicSelection> {

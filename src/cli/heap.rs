@@ -1,4 +1,4 @@
-//! Keeps the process's memory near what it has in use.
+//! Keeps the process's memory near what it has in use, or within a limit.
 #![allow(unsafe_code)]
 
 /// By default glibc gives threads heaps of their own, and moves large buffers into them once it has seen one freed.
@@ -14,3 +14,15 @@ pub(super) fn limit_fragmentation() {
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 pub(super) fn limit_fragmentation() {}
+
+/// Has the kernel end this process, with no core dump, if it takes more than this.
+pub(super) fn confine(cpu_seconds: u64, data_bytes: u64) -> std::io::Result<()> {
+    for (resource, most) in [(libc::RLIMIT_CPU, cpu_seconds), (libc::RLIMIT_DATA, data_bytes), (libc::RLIMIT_CORE, 0)] {
+        // SAFETY: the call only reads the limit, which outlives it.
+        let failed = unsafe { libc::setrlimit(resource, &libc::rlimit { rlim_cur: most, rlim_max: most }) } != 0;
+        if failed {
+            return Err(std::io::Error::last_os_error());
+        }
+    }
+    Ok(())
+}

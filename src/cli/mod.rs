@@ -1,5 +1,6 @@
 //! The subcommands.
 
+mod compile;
 mod completion;
 mod heap;
 mod kubectl;
@@ -58,6 +59,8 @@ enum Command {
     Operator(serve::OperatorArguments),
     /// Run the shards that the operator grants (for its pods)
     Worker(serve::WorkerArguments),
+    #[command(hide = true)]
+    Compile,
 }
 
 /// Runs the command line.
@@ -71,6 +74,7 @@ pub fn main() -> ExitCode {
     init_logging(arguments.log_format);
     let result = match arguments.command {
         Command::Validate(arguments) => Ok(validate::validate(&arguments)),
+        Command::Compile => compile::compile(),
         Command::Completion { shell } => Ok(completion::print_script(shell)),
         Command::Cluster(verb) => until_signalled(|stop| async move {
             stop.run_until_cancelled(kubectl::run(verb)).await.unwrap_or(Ok(EXIT_INTERRUPTED.into()))

@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
+use super::compiler::Compiler;
 use super::link::Link;
 use super::reconcile::{self, Provision};
 use super::recorder::WriteBudget;
@@ -42,6 +43,7 @@ pub(super) struct Context {
     pub(super) deployments: Store<Deployment>,
     pub(super) pods: Store<Pod>,
     pub(super) link: Link,
+    pub(super) compiler: Compiler,
     pub(super) silence: Mutex<Silence>,
     pub(super) write_budget: WriteBudget,
     /// By the Pipeline's UID.
@@ -78,6 +80,7 @@ pub(super) async fn run(client: Client, settings: Settings, instruments: Instrum
         deployments,
         pods,
         link: Link::new(),
+        compiler: Compiler::default(),
         silence: Mutex::default(),
         write_budget: WriteBudget::default(),
         stewards: Mutex::default(),

@@ -6,6 +6,7 @@
 
 mod assign;
 mod autoscale;
+mod compiler;
 mod conditions;
 mod controller;
 mod demand;

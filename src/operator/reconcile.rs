@@ -55,6 +55,8 @@ pub(super) enum Error {
     Refused(#[from] Problem),
     #[error(transparent)]
     Api(kube::Error),
+    #[error("cannot run the VRL compiler: {0}")]
+    Compiler(#[from] std::io::Error),
     #[error("the API server did not answer in time")]
     TimedOut(#[from] tokio::time::error::Elapsed),
 }
@@ -147,9 +149,7 @@ impl Objects<'_> {
 
     async fn provide(&self, token: &str) -> Result<Rollout, Error> {
         let spec = self.pipeline.valid_spec().map_err(Problem::from)?;
-        let compiling = tokio::task::spawn_blocking(move || crate::transform::check(&spec).map(|()| spec));
-        let compiled = compiling.await.map_err(|error| Problem::new(ProblemReason::InvalidSpec, error.to_string()))?;
-        let spec = compiled.map_err(Problem::from)?;
+        self.context.compiler.check(&spec).await?.map_err(Problem::from)?;
         let (settings, secrets, existing) =
             (&self.context.settings, self.secrets(&spec).await?, self.deployment().await?);
         let noted = |name: &str| {

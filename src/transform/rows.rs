@@ -107,7 +107,7 @@ fn table(version: &str, mut columns: Vec<Column>, metadata: &[MetadataField]) ->
 fn fields_of(kind: &ColumnType) -> Collection<Field> {
     let ColumnType::Struct(columns) = kind else { return Collection::any() };
     let field = |fields: Collection<Field>, column: &Column| {
-        fields.with_known(column.name.as_str(), Kind::any().or_object(fields_of(&column.kind)))
+        fields.with_known(column.name.as_str(), Kind::any().without_undefined().or_object(fields_of(&column.kind)))
     };
     columns.iter().fold(Collection::any().with_known(WITNESS, Kind::any()), field)
 }

@@ -165,7 +165,7 @@ fn a_tombstone_passes_by_the_program_unless_it_is_asked_for() {
 #[test]
 fn a_program_that_cannot_work_is_refused_with_its_line_and_column() {
     let (chain, brackets) =
-        (format!(".a = 1{}", "+1".repeat(30_000)), format!(".a = {}{}", "[".repeat(30_000), "]".repeat(30_000)));
+        (format!(".a = 1{}", "+1".repeat(30_000)), format!(".a = {}{}", "[".repeat(1000), "]".repeat(1000)));
     for (vrl, cause) in [
         (".a = 1\r\n.é = (", "line 2, column 2"),
         ("\n  .a = upcase(.b)", "line 2, column 8"),

@@ -126,6 +126,9 @@ fn a_program_that_does_not_compile_shows_in_the_status_and_touches_no_pod() {
     let before = namespace.names("pods,configmaps");
     namespace.apply(&with(". = .n\n.x = get_env_var!(\"HOME\")"));
     assert_mentions(namespace.until("the fault", refused).message(), &["line 2, column 6", "undefined function"]);
+    // Each line doubles the type that the compiler has to hold.
+    namespace.apply(&with(&".a = [.a, .a]\n".repeat(90)));
+    assert_mentions(namespace.until("the fault", refused).message(), &["too much time or memory"]);
     topic.say(0, r#"{"n":1}"#);
     topic.copy().await_words("1");
     assert_eq!(namespace.names("pods,configmaps"), before);

@@ -1,4 +1,4 @@
-//! Bounds a program's nesting. The compiler and the interpreter recurse, and the operator compiles every tenant's program.
+//! Bounds a program's nesting. The compiler and the interpreter recurse, and a stack that overflows ends the process.
 
 use vrl::parser::ast::{
     Assignment, Container, Expr, FunctionCall, IfStatement, Node, Op, Predicate, QueryTarget, RootExpr, Unary,

@@ -69,40 +69,48 @@ impl Function for Amended {
             let error = "this argument is not available in Penstock";
             return Err(function::Error::InvalidArgument { keyword, value: Value::Null, error }.into());
         }
-        let value = arguments.required("value");
-        let stock = self.stock.compile(state, context, arguments)?;
-        Ok(Call { stock, value, amendment: self.amendment }.as_expr())
+        let mut compile = |arguments: ArgumentList| self.stock.compile(state, context, arguments);
+        match self.amendment {
+            Amendment::NoFiles => compile(arguments),
+            Amendment::NewString => Ok(ToString(compile(arguments)?).as_expr()),
+            Amendment::ExactNumbers => {
+                let value = arguments.required("value");
+                Ok(ParseJson { value, result: compile(arguments)?.type_def(state) }.as_expr())
+            }
+        }
     }
 }
 
 #[derive(Clone, Debug)]
-struct Call {
-    stock: Box<dyn Expression>,
-    value: Box<dyn Expression>,
-    amendment: Amendment,
-}
+struct ToString(Box<dyn Expression>);
 
-impl FunctionExpression for Call {
+impl FunctionExpression for ToString {
     fn resolve(&self, context: &mut Context) -> Resolved {
-        match self.amendment {
-            Amendment::NoFiles => self.stock.resolve(context),
-            Amendment::NewString => Ok(match self.stock.resolve(context)? {
-                Value::Bytes(bytes) => Value::from_utf8_or_bytes(bytes),
-                string => string,
-            }),
-            Amendment::ExactNumbers => {
-                let mut inexact = Verbatim::default();
-                let parsed = json::parse(&self.value.resolve(context)?.try_bytes()?, &mut inexact)?;
-                if inexact.has_numbers() {
-                    Err("it has a number that VRL cannot hold exactly".into())
-                } else {
-                    Ok(parsed)
-                }
-            }
-        }
+        Ok(match self.0.resolve(context)? {
+            Value::Bytes(bytes) => Value::from_utf8_or_bytes(bytes),
+            string => string,
+        })
     }
 
     fn type_def(&self, state: &TypeState) -> TypeDef {
-        self.stock.type_def(state)
+        self.0.type_def(state)
+    }
+}
+
+#[derive(Clone, Debug)]
+struct ParseJson {
+    value: Box<dyn Expression>,
+    result: TypeDef,
+}
+
+impl FunctionExpression for ParseJson {
+    fn resolve(&self, context: &mut Context) -> Resolved {
+        let mut inexact = Verbatim::default();
+        let parsed = json::parse(&self.value.resolve(context)?.try_bytes()?, &mut inexact)?;
+        if inexact.has_numbers() { Err("it has a number that VRL cannot hold exactly".into()) } else { Ok(parsed) }
+    }
+
+    fn type_def(&self, _: &TypeState) -> TypeDef {
+        self.result.clone()
     }
 }

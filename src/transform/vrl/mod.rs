@@ -21,7 +21,7 @@ use crate::api::PayloadFormat;
 use crate::model::{Record, SourceObject};
 
 /// The compiler recurses, in frames that are large in a debug build. Pages that are not touched cost nothing.
-const COMPILER_STACK_BYTES: usize = 64 << 20;
+const COMPILER_STACK_BYTES: usize = 32 << 20;
 const PARENT_REJECTS_MUTATION: usize = 642;
 const MOST_FAULTS: usize = 10;
 const WRITABLE: [&str; 4] = ["key", "headers", "topic", "each"];
