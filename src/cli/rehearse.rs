@@ -128,7 +128,7 @@ fn open(spec: &PipelineSpec, Arguments { input: path, records, .. }: &Arguments)
         FileFormat::Parquet => {
             let mut whole = Vec::new();
             input.read_to_end(&mut whole)?;
-            Ok(Box::new(ParquetFramer::open(bytes::Bytes::from(whole), 0)?))
+            Ok(Box::new(ParquetFramer::open(bytes::Bytes::from(whole), 0, options.record_bytes)?))
         }
         FileFormat::Envelope => {
             let (header, framer) = EnvelopeFramer::open(unpacked(input)?, options.record_bytes)?;

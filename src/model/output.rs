@@ -22,6 +22,13 @@ impl<'a> From<Record<'a>> for Output<'a> {
 }
 
 impl Output<'_> {
+    pub(crate) fn memory_bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.record.size_bytes()
+            + size_of_val(&*self.record.headers)
+            + self.row.as_ref().map_or(0, |row| row.memory_bytes)
+    }
+
     /// What `limits.recordBytes` bounds.
     pub fn size_bytes(&self) -> usize {
         self.record.size_bytes() + self.row.as_ref().map_or(0, |row| row.value_bytes)

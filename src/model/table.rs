@@ -73,6 +73,16 @@ pub(crate) enum ColumnType {
     Struct(Vec<Column>),
 }
 
+impl ColumnType {
+    pub(crate) fn has_bytes(&self) -> bool {
+        match self {
+            Self::List(item) | Self::Map(item) => item.has_bytes(),
+            Self::Struct(columns) => columns.iter().any(|column| column.kind.has_bytes()),
+            plain => *plain == Self::Bytes,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TimeUnit {
     Seconds,

@@ -7,7 +7,7 @@ use vrl::value::{KeyString, ObjectMap, Value};
 
 use super::verbatim::{Kept, Verbatim};
 use super::{DEEPEST, number, too_deep};
-use crate::format::{BOM, push_json, timestamp_text};
+use crate::format::{BOM, name_if_not_finite, push_json, timestamp_text};
 
 enum Fault {
     Syntax(JiterError),
@@ -71,7 +71,7 @@ fn write(value: &Value, depth: usize, verbatim: &Verbatim, text: &mut Vec<u8>) -
         Value::Null => text.extend(b"null"),
         Value::Boolean(truth) => push_json(text, truth),
         Value::Integer(integer) => push_json(text, integer),
-        Value::Float(float) => match number::name_if_not_finite(float.into_inner()) {
+        Value::Float(float) => match name_if_not_finite(float.into_inner()) {
             Some(name) => push_json(text, name),
             None => push_json(text, &float.into_inner()),
         },

@@ -32,6 +32,8 @@ pub struct Shaper {
     time_from: Option<(OwnedValuePath, Option<TimeUnit>)>,
     metadata: Vec<MetadataField>,
     rows: Option<Rows>,
+    /// For all that one record becomes, which is in memory at once.
+    most_output_bytes: usize,
 }
 
 /// Compiles what a spec has in VRL. It needs no server and no secret.
@@ -100,6 +102,7 @@ impl Shaper {
             rows: rows.transpose().map_err(|cause| Invalid::one("spec.sink.s3.parquet.schema", cause))?,
             metadata,
             program,
+            most_output_bytes: spec.record_bytes().saturating_mul(4).max(64 << 20),
         })
     }
 
@@ -129,7 +132,7 @@ impl Shaper {
         if topic.as_deref().is_some_and(|topic| !is_topic_name(topic)) {
             return Err("%topic must have up to 249 letters, digits, `.`, `_` and `-`".to_owned());
         }
-        let key = match new_key.as_ref().or((self.key == PayloadFormat::Registry).then_some(key)) {
+        let key = match new_key.as_deref().or((self.key == PayloadFormat::Registry).then_some(key)) {
             Some(key) => {
                 encode(key, self.key == PayloadFormat::Json, verbatim).map_err(|cause| format!("its key: {cause}"))?
             }
@@ -139,7 +142,10 @@ impl Shaper {
             Some(headers) => envelope::changed_headers(&record.headers, &headers, verbatim)?,
             None => record.headers.clone(),
         };
-        let mut output = Output { topic, ..Record { key, headers, payload: None, ..**record }.into() };
+        let mut output = Output {
+            topic: topic.as_deref().map(str::to_owned),
+            ..Record { key, headers, payload: None, ..**record }.into()
+        };
         if is_tombstone || record.payload.is_none() {
             return Ok(output);
         }
@@ -215,8 +221,14 @@ impl Transform for Shaper {
             None => vec![Remapped { value, is_changed: false, is_tombstone: false, envelope: Envelope::default() }],
         };
         let decoded = Decoded { record, object, verbatim, shape };
+        let mut memory = 0;
         for remapped in results {
-            outputs.push(self.output(&decoded, &key, remapped)?);
+            let output = self.output(&decoded, &key, remapped)?;
+            memory += output.memory_bytes();
+            if memory > self.most_output_bytes {
+                return Err(format!("its outputs together take over {} bytes of memory", self.most_output_bytes).into());
+            }
+            outputs.push(output);
         }
         Ok(())
     }

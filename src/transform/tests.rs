@@ -99,9 +99,20 @@ fn a_program_drops_changes_or_splits_a_record_and_what_it_leaves_alone_keeps_its
         ("%key = 1", "[1, 2]", "[1, 2]"),
         ("%key = 1", "null", "null"),
         ("del(.card)", r#"{"z":"\u00e9\n","card":1,"a":[]}"#, r#"{"a":[],"z":"é\n"}"#),
-        (". = .items", r#"{"items":[{"a":1},"b",[2],null]}"#, r#"{"a":1} "b" [2] (none)"#),
+        (". = .items", r#"{"items":[{"a":1},"b",[2],null]}"#, r#"{"a":1} "b" [2] null"#),
+        (". = compact(.)", "[1, null, 2]", "[1,2]"),
+        ("%split = true", "[1, 2]", "1 2"),
+        ("%tombstone = true", "{}", "(none)"),
+        (". = (.a || 0) > 100 ?? false", r#"{"a":199.99000000000001}"#, "true"),
+        (". = to_float!(.a) * 2", r#"{"a":19.989999999999998}"#, "39.98"),
+        (". = string!(.a) * 2", r#"{"a":"1"}"#, r#""11""#),
+        (
+            ". = redact(., filters: [r'x'])",
+            r#"{"a":[18446744073709551615],"b":"x"}"#,
+            r#"{"a":[18446744073709551615],"b":"[REDACTED]"}"#,
+        ),
         (". = []", "{}", ""),
-        (". = null", "{}", "(none)"),
+        (". = .absent", "{}", "null"),
         (".t = t'2026-01-02T03:04:05.006Z'", "{}", r#"{"t":"2026-01-02T03:04:05.006Z"}"#),
     ] {
         assert_eq!(run(&program(vrl), input).as_deref(), Ok(output), "{vrl}");
@@ -113,6 +124,8 @@ fn a_program_drops_changes_or_splits_a_record_and_what_it_leaves_alone_keeps_its
 #[test]
 fn a_record_that_cannot_be_transformed_is_bad() {
     let deep = "[".repeat(100_000);
+    let (tags, key) = (json!({"s": "<a>".repeat(120_000)}).to_string(), json!({"a.".repeat(100_000): 1}).to_string());
+    let fat = json!({"h": "x".repeat(200_000), "items": vec![1; 20_000]}).to_string();
     for (vrl, input, cause) in [
         ("del(.a)", "{", "not JSON"),
         ("del(.a)", "{} {}", "not JSON"),
@@ -120,6 +133,15 @@ fn a_record_that_cannot_be_transformed_is_bad() {
         ("del(.a)", &deep, "nested more than 128"),
         ("del(.card)", r#"[{"card":1}]"#, "not an object"),
         (".a = 1", "42", "not an object"),
+        ("del(.items.card)", r#"{"items":[{"card":1}]}"#, "deletes .items.card, inside"),
+        (".user.ssn = 0", r#"{"user":[{"keep":2}]}"#, "not an object"),
+        (".t = .price * .count ?? 0", r#"{"price":19.989999999999998,"count":1000000000}"#, "use to_float!"),
+        (".t = .price * .count ?? 0", r#"{"price":"19.99","count":3}"#, "use to_float!"),
+        ("a = .a; .t = (a + a) ?? 0", r#"{"a":18446744073709551615}"#, "use to_float!"),
+        (". = parse_xml!(del(.s))", &tags, "nested more than 128"),
+        (". = unflatten(.)", &key, "nested more than 128"),
+        ("%headers.h = .h; . = .items", &fat, "bytes of memory"),
+        (".a = to_int!(.card)", r#"{"card":"4111-1111"}"#, r#"to_int: Invalid integer "…""#),
         (".a = 1\n.b = upcase!(.a1)", "{}", "line 2, column 6"),
         (".a = decode_base64!(\"/w==\")", "{}", "encode_base64"),
         ("%topic = .t", r#"{"t":"../x"}"#, "%topic must have"),

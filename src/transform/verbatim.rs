@@ -9,6 +9,7 @@ use bytes::Bytes;
 use vrl::value::Value;
 
 use super::number;
+use crate::format::name_if_not_finite;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kept {
@@ -39,7 +40,7 @@ impl Verbatim {
     }
 
     pub(super) fn double(&mut self, number: f64) -> Value {
-        match number::name_if_not_finite(number) {
+        match name_if_not_finite(number) {
             Some(name) => self.keep(Bytes::copy_from_slice(name.as_bytes()), Kept::Number),
             None => Value::from_f64_or_zero(number),
         }

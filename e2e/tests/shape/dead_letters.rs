@@ -40,6 +40,18 @@ fn records_that_only_the_broker_can_refuse_become_letters_with_none_of_their_out
 }
 
 #[test]
+fn a_letter_whose_timestamp_is_refused_too_gets_the_present() {
+    let (topic, strict) = (Topic::new("stamp", 1), json!({"message.timestamp.before.max.ms": "3600000"}));
+    let (_, dead) = (topic.copy().create(1, strict.clone()), Topic::absent("dead").create(1, strict));
+    topic.produce([merged(record(0, "old"), json!({"timestamp": 1000}))]);
+    Run::start(&topic.mirror([bounded(), letters_to(&dead)])).exits(0);
+    assert_eq!(
+        (dead.words().as_str(), header(&dead.read()[0], "penstock.timestamp").as_deref()),
+        ("old", Some("1000"))
+    );
+}
+
+#[test]
 fn a_topic_that_would_lose_letters_is_refused() {
     let (topic, dead) =
         (Topic::new("compacted", 1), Topic::absent("dead").create(1, json!({"cleanup.policy": "compact"})));

@@ -89,14 +89,21 @@ fn layout(spec: &PipelineSpec, sink: &S3SinkSpec, found: &mut Invalid) {
         );
     };
     found.within(&at("parquet.schema's length"), Some(schema.len()), &(1..=MOST_COLUMNS));
+    let copies_parquet = spec.transform.is_none()
+        && spec.source.s3.as_ref().is_some_and(|source| source.format == Some(FileFormat::Parquet));
     // Most engines do not tell upper case from lower.
     let mut names: BTreeSet<String> = fields.iter().map(|field| field.column().to_owned()).collect();
     for (index, column) in schema.iter().enumerate() {
         let path = at(&format!("parquet.schema[{index}]"));
         found.label(&format!("{path}.name"), Some(&column.name), 255);
         found.require(names.insert(column.name.to_lowercase()), &path, format!("`{}` is named twice", column.name));
-        if let Err(cause) = column.column() {
-            found.add(&format!("{path}.type"), cause);
+        match column.column() {
+            Err(cause) => found.add(&format!("{path}.type"), cause),
+            Ok(column) if copies_parquet && column.kind.has_bytes() => found.add(
+                &format!("{path}.type"),
+                "a Parquet source gives binary data in base64: undo that in a transform, with decode_base64!",
+            ),
+            Ok(_) => {}
         }
     }
 }

@@ -22,12 +22,13 @@ use crate::model::{TimeUnit, decimal_text};
 /// Marks a field whose 16 bytes have a meaning that Arrow's types do not keep.
 pub(super) const UUID_MARK: &str = "penstock.uuid";
 
-pub(super) fn write(rows: &StructArray, row: usize, text: &mut Vec<u8>) -> Result<(), String> {
+/// It gives up once `text` is longer than `most`, since a dictionary can make a small file hold a huge row.
+pub(super) fn write(rows: &StructArray, row: usize, most: usize, text: &mut Vec<u8>) -> Result<(), String> {
     text.push(b'{');
     for (field, column) in rows.fields().iter().zip(rows.columns()) {
         push_json(text, field.name());
         text.push(b':');
-        value(field, column, row, text).map_err(|cause| format!("{}: {cause}", field.name()))?;
+        value(field, column, row, most, text).map_err(|cause| format!("{}: {cause}", field.name()))?;
         text.push(b',');
     }
     close(text, b'}');
@@ -46,8 +47,9 @@ fn float(number: impl Serialize + Into<f64> + Copy, text: &mut Vec<u8>) {
     }
 }
 
-fn value(field: &Field, array: &dyn Array, row: usize, text: &mut Vec<u8>) -> Result<(), String> {
+fn value(field: &Field, array: &dyn Array, row: usize, most: usize, text: &mut Vec<u8>) -> Result<(), String> {
     match array.data_type() {
+        _ if text.len() > most => return Err(format!("the row is over limits.recordBytes ({most})")),
         kind if array.is_null(row) || *kind == DataType::Null => text.extend(b"null"),
         DataType::Boolean => push_json(text, &array.as_boolean().value(row)),
         DataType::Float16 => float(array.as_primitive::<Float16Type>().value(row).to_f32(), text),
@@ -61,22 +63,24 @@ fn value(field: &Field, array: &dyn Array, row: usize, text: &mut Vec<u8>) -> Re
         }
         DataType::Utf8 => push_json(text, array.as_string::<i32>().value(row)),
         DataType::Binary => push_json(text, &BASE64_STANDARD.encode(array.as_binary::<i32>().value(row))),
+        DataType::Utf8View => push_json(text, array.as_string_view().value(row)),
+        DataType::BinaryView => push_json(text, &BASE64_STANDARD.encode(array.as_binary_view().value(row))),
         DataType::FixedSizeBinary(_) => {
             let bytes = array.as_fixed_size_binary().value(row);
             let uuid = uuid::Uuid::from_slice(bytes).ok().filter(|_| field.metadata().contains_key(UUID_MARK));
             push_json(text, &uuid.map_or_else(|| BASE64_STANDARD.encode(bytes), |uuid| uuid.to_string()));
         }
-        DataType::Struct(_) => write(array.as_struct(), row, text)?,
+        DataType::Struct(_) => write(array.as_struct(), row, most, text)?,
         DataType::List(item) => {
             let items = array.as_list::<i32>().value(row);
             text.push(b'[');
             for index in 0..items.len() {
-                value(item, &items, index, text)?;
+                value(item, &items, index, most, text)?;
                 text.push(b',');
             }
             close(text, b']');
         }
-        DataType::Map(..) => map(&array.as_map().value(row), text)?,
+        DataType::Map(..) => map(&array.as_map().value(row), most, text)?,
         kind if kind.is_temporal() => push_json(text, &temporal(array, row)?),
         _ => downcast_integer_array!(
             array => push_json(text, &array.value(row)),
@@ -115,7 +119,7 @@ fn temporal(array: &dyn Array, row: usize) -> Result<String, String> {
 }
 
 /// A key that is not a string becomes the string of its JSON.
-fn map(entries: &StructArray, text: &mut Vec<u8>) -> Result<(), String> {
+fn map(entries: &StructArray, most: usize, text: &mut Vec<u8>) -> Result<(), String> {
     let ([key_field, value_field], [keys, values]) = (&entries.fields()[..], entries.columns()) else {
         return Err(unreadable(entries.data_type()));
     };
@@ -123,7 +127,7 @@ fn map(entries: &StructArray, text: &mut Vec<u8>) -> Result<(), String> {
     text.push(b'{');
     for index in 0..entries.len() {
         let mut key = Vec::new();
-        value(key_field, keys, index, &mut key)?;
+        value(key_field, keys, index, most, &mut key)?;
         if key.starts_with(b"\"") {
             text.extend(&key)
         } else {
@@ -133,7 +137,7 @@ fn map(entries: &StructArray, text: &mut Vec<u8>) -> Result<(), String> {
             return Err("a map has one key twice, which a JSON object cannot".to_owned());
         }
         text.push(b':');
-        value(value_field, values, index, text)?;
+        value(value_field, values, index, most, text)?;
         text.push(b',');
     }
     close(text, b'}');

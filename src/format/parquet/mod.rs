@@ -13,7 +13,7 @@ use crate::model::Row;
 /// A row as a reader of its file would see it.
 pub(crate) fn row_as_json(row: &Row) -> Result<Vec<u8>, String> {
     let (batch, mut text) = (arrays::batch(&row.table, &[&row.cells]).map_err(|error| error.to_string())?, Vec::new());
-    json::write(&arrow_array::StructArray::from(batch), 0, &mut text).map(|()| text)
+    json::write(&arrow_array::StructArray::from(batch), 0, usize::MAX, &mut text).map(|()| text)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::{LogicalType, Type};
+use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
@@ -30,8 +30,7 @@ const LEAST_WINDOW_BYTES: u64 = 16 << 10;
 const TAIL_BYTES: u64 = 64 << 10;
 const LARGEST_FOOTER_BYTES: u32 = 64 << 20;
 const BATCH_BYTES: i64 = 1 << 20;
-/// Few, since a dictionary can make rows far larger than the file says.
-const MOST_BATCH_ROWS: i64 = 128;
+const MOST_BATCH_ROWS: i64 = 256;
 
 /// A file that can be read at any place.
 pub(crate) trait RangeSource: Send + Sync + 'static {
@@ -147,14 +146,24 @@ pub(crate) struct ParquetFramer {
     /// How many rows are behind us, and how many of those the reader has yet to pass.
     row: u64,
     to_pass: u64,
+    record_bytes: usize,
 }
 
 impl ParquetFramer {
     /// Goes on after the first `passed` rows. Row groups before those are not fetched.
-    pub(crate) fn open(source: impl RangeSource, passed: u64) -> Result<Self, FrameError> {
+    pub(crate) fn open(source: impl RangeSource, passed: u64, record_bytes: usize) -> Result<Self, FrameError> {
         let source: Arc<dyn RangeSource> = Arc::new(source);
         let metadata = guarded(|| read_footer(&source)).map_err(FrameError::whole)?;
-        Ok(Self { source, metadata, next_group: 0, reader: None, batch: None, row: passed, to_pass: passed })
+        Ok(Self {
+            source,
+            metadata,
+            next_group: 0,
+            reader: None,
+            batch: None,
+            row: passed,
+            to_pass: passed,
+            record_bytes,
+        })
     }
 
     fn next_batch(&mut self) -> Result<Option<StructArray>, ParquetError> {
@@ -187,7 +196,7 @@ impl RecordFramer for ParquetFramer {
             if let Some((rows, given)) = self.batch.as_mut().filter(|(rows, given)| *given < rows.len()) {
                 let mut text = Vec::new();
                 (self.row, *given) = (self.row + 1, *given + 1);
-                return match json::write(rows, *given - 1, &mut text) {
+                return match json::write(rows, *given - 1, self.record_bytes, &mut text) {
                     Ok(()) => Ok(Some(record(text))),
                     Err(cause) => Err(FrameError::row(self.row, format!("column {cause}")).with_start(text)),
                 };
@@ -241,6 +250,11 @@ fn refine<'a>(field: &Field, leaves: &mut impl Iterator<Item = &'a ColumnDescPtr
             Some(leaf) if leaf.logical_type_ref() == Some(&LogicalType::Uuid) => field
                 .clone()
                 .with_metadata(std::collections::HashMap::from([(json::UUID_MARK.to_owned(), String::new())])),
+            // A view refers to the dictionary, where a plain string would be a copy for each row.
+            Some(leaf) if *field.data_type() == DataType::Utf8 || leaf.converted_type() == ConvertedType::ENUM => {
+                retyped(DataType::Utf8View)
+            }
+            _ if *field.data_type() == DataType::Binary => retyped(DataType::BinaryView),
             _ => field.clone(),
         },
     })

@@ -44,7 +44,7 @@ fn file(rows: i64, row_group_bytes: usize) -> (Bytes, usize) {
 /// The rows' numbers from `passed` on, and the ranges that were fetched for them.
 fn read(file: &Bytes, passed: u64) -> (Vec<u64>, Vec<Range<u64>>) {
     let fetched = Arc::default();
-    let mut framer = ParquetFramer::open(Watched(file.clone(), Arc::clone(&fetched)), passed).unwrap();
+    let mut framer = ParquetFramer::open(Watched(file.clone(), Arc::clone(&fetched)), passed, 1 << 20).unwrap();
     let number = |text: &[u8]| String::from_utf8_lossy(&text[5..20]).split(',').next().unwrap().parse().unwrap();
     let numbers =
         std::iter::from_fn(|| framer.next_record().unwrap()).map(|row| number(&row.payload.unwrap())).collect();
@@ -83,9 +83,23 @@ fn a_damaged_file_gives_errors_and_never_a_panic() {
     let flipped = (0..whole.len()).step_by(3).map(|at| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat());
     let cut = (0..whole.len()).step_by(97).map(|at| whole[..at].to_vec());
     let is_refused = |file: &Vec<u8>| {
-        ParquetFramer::open(Bytes::from(file.clone()), 0)
+        ParquetFramer::open(Bytes::from(file.clone()), 0, 1 << 20)
             .map_or(true, |mut framer| (0..3).any(|_| framer.next_record().is_err()))
     };
     assert!(cut.clone().all(|file| is_refused(&file)));
     assert!(flipped.filter(is_refused).count() > 100);
+}
+
+#[test]
+fn an_enum_is_read_as_its_name() {
+    use parquet::data_type::ByteArrayType;
+    let schema = parquet::schema::parser::parse_message_type("message m { required binary state (ENUM); }").unwrap();
+    let mut file = parquet::file::writer::SerializedFileWriter::new(Vec::new(), schema.into(), Arc::default()).unwrap();
+    let mut group = file.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<ByteArrayType>().write_batch(&["PAID".into()], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    let mut framer = ParquetFramer::open(Bytes::from(file.into_inner().unwrap()), 0, 100).unwrap();
+    assert_eq!(framer.next_record().unwrap().unwrap().payload.unwrap(), &br#"{"state":"PAID"}"#[..]);
 }

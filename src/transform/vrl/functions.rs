@@ -4,6 +4,7 @@ use vrl::prelude::*;
 
 use super::super::json;
 use super::super::verbatim::Verbatim;
+use super::guards::Guard;
 
 pub(super) fn all() -> Vec<Box<dyn Function>> {
     let amend = |stock: Box<dyn Function>| -> Box<dyn Function> {
@@ -11,11 +12,16 @@ pub(super) fn all() -> Vec<Box<dyn Function>> {
             "parse_groks" => Amendment::NoFiles,
             "parse_json" => Amendment::ExactNumbers,
             "to_string" => Amendment::NewString,
+            "redact" => Amendment::OnlyMatches,
             _ => return stock,
         };
         Box::new(Amended { stock, amendment })
     };
-    vrl::stdlib::all().into_iter().map(amend).collect()
+    vrl::stdlib::all()
+        .into_iter()
+        .map(amend)
+        .chain(Guard::ALL.map(|guard| Box::new(guard) as Box<dyn Function>))
+        .collect()
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +32,8 @@ enum Amendment {
     ExactNumbers,
     /// A number that is kept as it was written must come out as a string, like any other.
     NewString,
+    /// The stock function makes every string anew, and so turns long numbers into text and damages binary data.
+    OnlyMatches,
 }
 
 #[derive(Debug)]
@@ -63,7 +71,7 @@ impl Function for Amended {
         let withheld: &[&'static str] = match self.amendment {
             Amendment::NoFiles => &["alias_sources"],
             Amendment::ExactNumbers => &["max_depth", "lossy"],
-            Amendment::NewString => &[],
+            Amendment::NewString | Amendment::OnlyMatches => &[],
         };
         if let Some(keyword) = withheld.iter().find(|keyword| arguments.optional(keyword).is_some()) {
             let error = "this argument is not available in Penstock";
@@ -73,6 +81,11 @@ impl Function for Amended {
         match self.amendment {
             Amendment::NoFiles => compile(arguments),
             Amendment::NewString => Ok(ToString(compile(arguments)?).as_expr()),
+            Amendment::OnlyMatches => {
+                let (value, stock) = (arguments.required("value"), compile(arguments)?);
+                // The value is found twice, which `del` would not allow.
+                Ok(if value.type_def(state).is_pure() { Redact { value, stock }.as_expr() } else { stock })
+            }
             Amendment::ExactNumbers => {
                 let value = arguments.required("value");
                 Ok(ParseJson { value, result: compile(arguments)?.type_def(state) }.as_expr())
@@ -112,5 +125,36 @@ impl FunctionExpression for ParseJson {
 
     fn type_def(&self, _: &TypeState) -> TypeDef {
         self.result.clone()
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Redact {
+    value: Box<dyn Expression>,
+    stock: Box<dyn Expression>,
+}
+
+impl FunctionExpression for Redact {
+    fn resolve(&self, context: &mut Context) -> Resolved {
+        let (before, mut after) = (self.value.resolve(context)?, self.stock.resolve(context)?);
+        restore_unmatched(&before, &mut after);
+        Ok(after)
+    }
+
+    fn type_def(&self, state: &TypeState) -> TypeDef {
+        self.stock.type_def(state)
+    }
+}
+
+fn restore_unmatched(before: &Value, after: &mut Value) {
+    match (before, after) {
+        (Value::Bytes(_), after) if before.to_str_lossy() == after.to_str_lossy() => *after = before.clone(),
+        (Value::Array(before), Value::Array(after)) => {
+            before.iter().zip(after).for_each(|(one, other)| restore_unmatched(one, other))
+        }
+        (Value::Object(before), Value::Object(after)) => {
+            before.values().zip(after.values_mut()).for_each(|(one, other)| restore_unmatched(one, other))
+        }
+        _ => {}
     }
 }

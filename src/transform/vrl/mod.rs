@@ -1,16 +1,18 @@
 //! Compiling a VRL program, and running it on a record.
 
-mod depth;
 mod functions;
+mod guards;
+mod syntax;
 mod target;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use chrono::DateTime;
 use vrl::compiler::runtime::{Runtime, Terminate};
 use vrl::compiler::state::ExternalEnv;
-use vrl::compiler::{CompileConfig, ExpressionError, TimeZone};
-use vrl::diagnostic::Diagnostic;
+use vrl::compiler::{CompileConfig, Compiler, ExpressionError, TimeZone, TypeState};
+use vrl::diagnostic::{Diagnostic, DiagnosticMessage};
 use vrl::path::{OwnedSegment, OwnedTargetPath, OwnedValuePath, PathPrefix};
 use vrl::value::kind::Collection;
 use vrl::value::{Kind, ObjectMap, Value};
@@ -24,7 +26,7 @@ use crate::model::{Record, SourceObject};
 const COMPILER_STACK_BYTES: usize = 32 << 20;
 const PARENT_REJECTS_MUTATION: usize = 642;
 const MOST_FAULTS: usize = 10;
-const WRITABLE: [&str; 4] = ["key", "headers", "topic", "each"];
+const WRITABLE: [&str; 6] = ["key", "headers", "topic", "tombstone", "split", "each"];
 const READ_ONLY: [&str; 4] = ["partition", "offset", "timestamp", "object"];
 
 pub(super) struct Program {
@@ -46,9 +48,9 @@ pub(super) struct Remapped {
 /// The parts of the envelope that a program has set.
 #[derive(Clone, Default)]
 pub(super) struct Envelope {
-    pub(super) key: Option<Value>,
-    pub(super) headers: Option<Value>,
-    pub(super) topic: Option<String>,
+    pub(super) key: Option<Rc<Value>>,
+    pub(super) headers: Option<Rc<Value>>,
+    pub(super) topic: Option<Rc<str>>,
 }
 
 impl Program {
@@ -65,7 +67,7 @@ impl Program {
         let info = compiled.info();
         let used: Vec<Option<&str>> =
             metadata_names(info.target_queries.iter().chain(&info.target_assignments)).collect();
-        let names = [WRITABLE, READ_ONLY].concat();
+        let names = [&WRITABLE[..], &READ_ONLY].concat();
         if let Some(name) = used.iter().flatten().find(|name| !names.contains(name)) {
             let at = place(&source, source.find(&format!("%{name}")).unwrap_or(0));
             return Err(vec![format!("{at}: there is no %{name}, only %{}", names.join(", %"))]);
@@ -111,11 +113,19 @@ impl Program {
         match ended.map_err(|cause| format!("the transform failed: {cause}"))? {
             Ok(_) => target.into_records(key),
             Err(Terminate::Abort(ExpressionError::Abort { .. })) => Ok(Vec::new()),
+            Err(Terminate::Interrupted) => Err(
+                "the transform does arithmetic on a string, or on a number that VRL cannot hold exactly: use to_float!"
+                    .to_owned(),
+            ),
             Err(failure) => {
                 let error = failure.get_expression_error();
                 let span = if let ExpressionError::Error { labels, .. } = &error { labels.first() } else { None };
                 let at = span.map(|label| format!(" at {}", place(&self.source, label.span.start())));
-                Err(format!("the transform failed{}: {:.500}", at.unwrap_or_default(), error.to_string()))
+                Err(format!(
+                    "the transform failed{}: {:.500}",
+                    at.unwrap_or_default(),
+                    without_values(&error.to_string())
+                ))
             }
         }
     }
@@ -131,9 +141,10 @@ fn compile(source: &str, value: Kind) -> Result<vrl::compiler::Program, Vec<Stri
 }
 
 fn compile_here(source: &str, value: Kind) -> Result<vrl::compiler::Program, Vec<String>> {
-    if let Some(at) = depth::first_too_deep(source) {
-        return Err(vec![format!("{}: it is nested more than {} deep", place(source, at), depth::DEEPEST)]);
-    }
+    let parsed = vrl::parser::parse(source)
+        .map_err(|error| vec![explain(source, &(Box::new(error) as Box<dyn DiagnosticMessage>).into())])?;
+    let guarded = syntax::guarded(parsed)
+        .map_err(|at| vec![format!("{}: it is nested more than {} deep", place(source, at), syntax::DEEPEST)])?;
     let mut config = CompileConfig::default();
     for name in READ_ONLY {
         config.set_read_only_path(OwnedTargetPath::metadata(OwnedValuePath::single_field(name)), true);
@@ -148,7 +159,7 @@ fn compile_here(source: &str, value: Kind) -> Result<vrl::compiler::Program, Vec
     ];
     let known = BTreeMap::from(known.map(|(name, kind)| (name.into(), kind)));
     let external = ExternalEnv::new_with_kind(value, Kind::object(Collection::from_parts(known, Kind::any())));
-    match vrl::compiler::compile_with_external(source, &functions::all(), &external, config) {
+    match Compiler::compile(&functions::all(), guarded, &TypeState { external, ..TypeState::default() }, config) {
         Ok(compiled) => Ok(compiled.program),
         Err(faults) => Err(faults
             .iter()
@@ -189,4 +200,14 @@ fn explain(source: &str, fault: &Diagnostic) -> String {
         fault.code,
         details.join("; ").replace(":;", ":")
     )
+}
+
+/// A function's error may quote its input, which may be the very thing that was to be masked. Errors go into Events.
+fn without_values(message: &str) -> String {
+    let (call, cause) = message.split_once("): ").unwrap_or(("", message));
+    let function = call.split('"').nth(1).map(|name| format!("{name}: ")).unwrap_or_default();
+    match cause.find(['"', '\'', '`']).zip(cause.rfind(['"', '\'', '`'])).filter(|(first, last)| first < last) {
+        Some((first, last)) => format!("{function}{}…{}", &cause[..=first], &cause[last..]),
+        None => format!("{function}{cause}"),
+    }
 }

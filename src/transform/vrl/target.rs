@@ -1,5 +1,7 @@
 //! What a program works on. It notes what is written, so that the rest of a record can go on as the bytes that it came as.
 
+use std::rc::Rc;
+
 use vrl::compiler::{SecretTarget, TargetValue};
 use vrl::path::{OwnedSegment, OwnedTargetPath, PathPrefix};
 use vrl::value::{ObjectMap, Secrets, Value};
@@ -9,11 +11,11 @@ use super::{Envelope, Remapped};
 #[derive(Debug)]
 pub(super) struct Target {
     inner: TargetValue,
+    was_an_array: bool,
     is_changed: bool,
-    /// `.` itself was assigned.
-    is_replaced: bool,
-    /// A field was set or deleted in a value that has none. VRL would replace the value, or leave it unmasked.
-    is_misread: bool,
+    /// A path that was set or deleted, and that leads through a value of another type. VRL would replace that value, or
+    /// leave it unmasked.
+    misfit: Option<OwnedTargetPath>,
     has_key: bool,
     has_headers: bool,
     has_topic: bool,
@@ -21,12 +23,11 @@ pub(super) struct Target {
 
 impl Target {
     pub(super) fn new(value: Value, metadata: ObjectMap) -> Self {
-        let inner = TargetValue { value, metadata: metadata.into(), secrets: Secrets::new() };
         Self {
-            inner,
+            was_an_array: value.is_array(),
+            inner: TargetValue { value, metadata: metadata.into(), secrets: Secrets::new() },
             is_changed: false,
-            is_replaced: false,
-            is_misread: false,
+            misfit: None,
             has_key: false,
             has_headers: false,
             has_topic: false,
@@ -35,11 +36,11 @@ impl Target {
 
     fn note_write(&mut self, path: &OwnedTargetPath) {
         match (path.prefix, path.path.segments.first()) {
-            (PathPrefix::Event, first) => {
+            (PathPrefix::Event, _) => {
                 self.is_changed = true;
-                self.is_replaced |= first.is_none();
-                self.is_misread |= first.is_some_and(OwnedSegment::is_field)
-                    && !matches!(self.inner.value, Value::Object(_) | Value::Null);
+                if !can_have(&self.inner.value, &path.path.segments) {
+                    self.misfit = Some(path.clone());
+                }
             }
             (PathPrefix::Metadata, Some(OwnedSegment::Field(name))) => {
                 self.has_key |= name.as_str() == "key";
@@ -50,21 +51,27 @@ impl Target {
         }
     }
 
-    /// An array that was assigned to `.` gives a record for each element, and a null gives a tombstone.
     pub(super) fn into_records(self, key_before: &Value) -> Result<Vec<Remapped>, String> {
-        if self.is_misread {
-            return Err("the transform sets or deletes a field, and the value is not an object".to_owned());
+        if let Some(path) = self.misfit {
+            return Err(format!(
+                "the transform sets or deletes {path}, inside a value that is not an object, or not an array"
+            ));
         }
         let mut metadata = self.inner.metadata.into_object().unwrap_or_default();
         let mut take = |name: &str, is_set: bool| is_set.then(|| metadata.remove(name).unwrap_or(Value::Null));
         let shared = Envelope {
-            key: take("key", self.has_key).filter(|key| key != key_before),
-            headers: take("headers", self.has_headers),
+            key: take("key", self.has_key).filter(|key| key != key_before).map(Rc::new),
+            headers: take("headers", self.has_headers).map(Rc::new),
             topic: take("topic", self.has_topic).map(topic_name).transpose()?,
         };
-        let values = match self.inner.value {
-            Value::Array(values) if self.is_replaced => values,
-            value => vec![value],
+        let mut flag = |name: &str| match metadata.remove(name) {
+            None | Some(Value::Null) => Ok(None),
+            Some(value) => value.as_boolean().map(Some).ok_or_else(|| format!("%{name} must be a boolean")),
+        };
+        let (is_tombstone, splits) = (flag("tombstone")? == Some(true), flag("split")?.unwrap_or(!self.was_an_array));
+        let (values, is_changed) = match self.inner.value {
+            Value::Array(values) if splits => (values, true),
+            value => (vec![value], self.is_changed),
         };
         let envelopes = match metadata.remove("each") {
             None | Some(Value::Null) => vec![shared; values.len()],
@@ -73,26 +80,35 @@ impl Target {
             }
             Some(_) => return Err(format!("%each must be an array of {} objects, one for each record", values.len())),
         };
-        let record = |(value, envelope): (Value, Envelope)| Remapped {
-            is_changed: self.is_changed,
-            is_tombstone: self.is_replaced && value.is_null(),
-            value,
-            envelope,
-        };
+        let record = |(value, envelope): (Value, Envelope)| Remapped { value, is_changed, is_tombstone, envelope };
         Ok(values.into_iter().zip(envelopes).map(record).collect())
     }
 }
 
-fn topic_name(topic: Value) -> Result<String, String> {
-    topic.to_str().map(str::to_owned).ok_or_else(|| "%topic must be a string".to_owned())
+/// Whether each step of the path is into an object or an array as it says, or into nothing.
+fn can_have(value: &Value, path: &[OwnedSegment]) -> bool {
+    let Some((step, rest)) = path.split_first() else { return true };
+    let inner = match (step, value) {
+        (_, Value::Null) => None,
+        (OwnedSegment::Field(name), Value::Object(fields)) => fields.get(name),
+        (OwnedSegment::Index(index), Value::Array(items)) => {
+            usize::try_from(*index).ok().or(items.len().checked_add_signed(*index)).and_then(|index| items.get(index))
+        }
+        _ => return false,
+    };
+    inner.is_none_or(|inner| can_have(inner, rest))
+}
+
+fn topic_name(topic: Value) -> Result<Rc<str>, String> {
+    topic.to_str().map(Rc::from).ok_or_else(|| "%topic must be a string".to_owned())
 }
 
 fn overlay(shared: &Envelope, own: Value) -> Result<Envelope, String> {
     const FAULT: &str = "each element of %each must be an object with only key, headers or topic";
     let mut own = own.into_object().ok_or(FAULT)?;
     let envelope = Envelope {
-        key: own.remove("key").or_else(|| shared.key.clone()),
-        headers: own.remove("headers").or_else(|| shared.headers.clone()),
+        key: own.remove("key").map(Rc::new).or_else(|| shared.key.clone()),
+        headers: own.remove("headers").map(Rc::new).or_else(|| shared.headers.clone()),
         topic: own.remove("topic").map(topic_name).transpose()?.or_else(|| shared.topic.clone()),
     };
     if own.is_empty() { Ok(envelope) } else { Err(FAULT.to_owned()) }

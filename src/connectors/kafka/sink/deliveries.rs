@@ -115,6 +115,7 @@ impl Deliveries {
         match (cause, sent.cargo) {
             // A dead letter has nowhere else to go. If the topic's limit is unknown, the next try is shorter.
             (Some(cause), Cargo::DeadLetter) => {
+                self.targets.restamps_letters.fetch_or(code == Code::InvalidTimestamp, Ordering::Relaxed);
                 if matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) {
                     self.targets
                         .dead_letters

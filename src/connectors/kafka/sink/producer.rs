@@ -249,10 +249,12 @@ impl LogProducer for ShardProducer {
         limits.fit(&mut letter, self.targets.codec, self.client_bytes);
         // So a source partition's letters keep their order.
         let partition = letter.record.partition.rem_euclid(i32::try_from(target.partitions).unwrap_or(1).max(1));
-        // A broker refuses a time far in the future, and that may be what was wrong. 0 means the present.
-        let now = jiff::Timestamp::now().as_millisecond();
-        let timestamp =
-            letter.record.timestamp.filter(|timestamp| *timestamp <= now).map_or(0, |timestamp| timestamp.max(1));
+        // 0 means the present.
+        let timestamp = letter
+            .record
+            .timestamp
+            .filter(|_| !self.targets.restamps_letters.load(Ordering::Relaxed))
+            .map_or(0, |timestamp| timestamp.max(1));
         produce(&self.producer, (&target.c_name, partition), &letter.record, timestamp, Cargo::DeadLetter)
             .map_err(|code| why_failed(&self.producer, code))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -60,6 +60,8 @@ pub(super) struct Targets {
     /// Why one of those is not ready. It outlasts an attempt, so that the status does not flicker.
     failures: Mutex<BTreeMap<String, Problem>>,
     pub(super) dead_letters: Mutex<Option<Arc<Target>>>,
+    /// Their topic has refused one for its timestamp, so from now on they are stamped with the present.
+    pub(super) restamps_letters: AtomicBool,
     attempts: Mutex<BTreeMap<Purpose, Arc<tokio::sync::Mutex<Option<Attempt>>>>>,
     /// No target refuses a batch of this size, as far as is known.
     pub(super) batch_bytes: AtomicUsize,
@@ -79,6 +81,7 @@ impl Targets {
             chosen: Mutex::default(),
             failures: Mutex::default(),
             dead_letters: Mutex::default(),
+            restamps_letters: AtomicBool::new(false),
             attempts: Mutex::default(),
         }
     }

@@ -129,8 +129,8 @@ impl Reader {
         if self.reading.is(FileFormat::Parquet) {
             let ranges = Ranges { network: self.network.clone(), entry: entry.clone(), gauge: Arc::clone(gauge) };
             let framer = match prefetched {
-                Some(whole) => ParquetFramer::open(whole, self.records_passed()),
-                None => ParquetFramer::open(ranges, self.records_passed()),
+                Some(whole) => ParquetFramer::open(whole, self.records_passed(), self.reading.text.record_bytes),
+                None => ParquetFramer::open(ranges, self.records_passed(), self.reading.text.record_bytes),
             };
             return Ok((None, Box::new(framer?)));
         }
