@@ -3,7 +3,11 @@ IMAGE ?= localhost/penstock:$(VERSION)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SCRIPTS := .ci/run e2e/lab $(wildcard e2e/*.sh e2e/image/*.sh e2e/lab.d/*.sh e2e/lab.d/bin/*)
 
-.PHONY: demo test bench lint image chart generate
+MINUTES ?= 30
+SEED ?= 1
+CHAOS := e2e/lab exec env PYTHONPATH=e2e python3 -B -m chaos --output $(TARGET)/chaos
+
+.PHONY: demo test simulate chaos bench lint image chart generate
 
 ## Starts the lab, installs the chart, and mirrors a topic while scaling.
 demo:
@@ -11,13 +15,20 @@ demo:
 	e2e/lab install
 	e2e/lab exec e2e/demo.sh
 
-## Unit tests, then the tests on real Kafka and Kubernetes. `make test ONLY=name` picks some of the latter.
+## Unit tests, then the tests on real Kafka and Kubernetes, then a short chaos run. `make test ONLY=name` picks some of the second.
 test:
 	e2e/lab up
 	$(if $(ONLY),,cargo test --locked)
 	cargo test --locked --test lab --no-run
 	e2e/lab install
 	e2e/lab exec cargo test --locked --offline --test lab -- --test-threads=4 $(ONLY)
+	$(if $(ONLY),,$(CHAOS) --minutes 1.5 --seed 1)
+
+## All four routes on three brokers, under random faults: `make chaos MINUTES=30 SEED=1`.
+chaos:
+	e2e/lab up
+	e2e/lab install
+	$(CHAOS) --minutes $(MINUTES) --seed $(SEED)
 
 ## Peak memory of a release build, as objects grow and multiply.
 bench:
@@ -31,9 +42,9 @@ lint:
 	cargo clippy --locked --all-targets --test lab -- -D warnings
 	shellcheck -x $(SCRIPTS)
 	e2e/lab tools helm lint --strict charts/penstock
-	e2e/lab tools ruff check --no-cache e2e/peers
-	e2e/lab tools ruff format --no-cache --check e2e/peers
-	e2e/lab tools mypy --cache-dir=$(TARGET)/mypy --config-file=e2e/peers/pyproject.toml e2e/peers
+	e2e/lab tools ruff check --no-cache e2e
+	e2e/lab tools ruff format --no-cache --check e2e
+	e2e/lab tools mypy --cache-dir=$(TARGET)/mypy --config-file=e2e/pyproject.toml e2e/peers e2e/chaos
 
 ## An image archive, with no container engine.
 image:

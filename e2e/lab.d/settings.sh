@@ -25,7 +25,10 @@ init_pid() {
 running() { [ -e "$STATE/ready" ] && init_pid >/dev/null; }
 
 # daemon LOG COMMAND...
-daemon() { "${@:2}" >"$STATE/log/$1" 2>&1 & }
+daemon() {
+  "${@:2}" >"$STATE/log/$1" 2>&1 &
+  echo $! >"$STATE/log/$1.pid"
+}
 
 # await WHAT COMMAND...
 await() {

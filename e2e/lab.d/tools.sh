@@ -12,7 +12,7 @@ REGISTRY=io.apicurio:apicurio-registry-app:2.6.13.Final:tar.gz:all
 PACKAGES=(containerd:containerd runc:runc /usr/lib/cni/bridge:containernetworking-plugins iptables:iptables ip:iproute2
   /usr/share/doc/busybox-static:busybox-static pgrep:procps script:bsdutils openssl:openssl curl:curl kcat:kcat javac:default-jdk-headless
   mvn:maven g++:g++ cmake:cmake make:make perl:perl curl-config:libcurl4-openssl-dev shellcheck:shellcheck
-  python3:python3 /etc/ssl/certs/ca-certificates.crt:ca-certificates)
+  python3:python3 nft:nftables /etc/ssl/certs/ca-certificates.crt:ca-certificates)
 
 command -v cargo >/dev/null || fail "the lab needs Rust: install it with rustup"
 
@@ -76,7 +76,7 @@ if [ "$(cat "$registry/pins" 2>/dev/null)" != "$REGISTRY" ]; then
   echo "$REGISTRY" >"$registry/pins"
 fi
 
-requirements=$ROOT/e2e/peers/requirements.txt
+requirements=$ROOT/e2e/requirements.txt
 if ! cmp -s "$requirements" "$PYTHON_HOME/pins"; then
   say "installing $(tr '\n' ' ' <"$requirements")"
   rm -rf "$PYTHON_HOME"

@@ -1,5 +1,8 @@
 import com.fasterxml.jackson.databind.JsonNode;
+import java.io.BufferedOutputStream;
+import java.io.FileOutputStream;
 import java.io.IOException;
+import java.io.PrintStream;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -70,6 +73,19 @@ final class Records {
             all.add(new Whole(record.partition(), record.offset(), record.timestamp(), record.key(), record.value(), headers));
         });
         return all;
+    }
+
+    /** Writes a line for each committed record, with its partition, timestamp and value. */
+    static boolean dump(String bootstrap, String topic, String file) throws IOException {
+        try (PrintStream out = new PrintStream(new BufferedOutputStream(new FileOutputStream(file)))) {
+            scan(bootstrap, topic, record -> {
+                out.print(record.partition() + " " + record.timestamp() + " ");
+                if (record.value() != null) out.writeBytes(record.value());
+                out.write('\n');
+            });
+            if (out.checkError()) throw new IOException("cannot write " + file);
+            return true;
+        }
     }
 
     /** Visits every committed record up to the topic's present end. A missing topic has none. */

@@ -84,6 +84,9 @@ public final class Witness {
         return switch (request.path("verb").asText()) {
             case "produce" -> Records.produce(bootstrap, topic, request);
             case "read" -> Records.read(bootstrap, topic);
+            case "dump" -> Records.dump(bootstrap, topic, request.get("file").asText());
+            case "inSync" -> Replicas.inSync(bootstrap);
+            case "moveLeaders" -> Replicas.moveLeaders(bootstrap);
             case "feed" -> Numbers.feed(bootstrap, topic, request.get("partitions").asInt(), request.get("from").asLong(),
                     request.get("to").asLong());
             case "count" -> Numbers.count(bootstrap, topic, request.get("total").asInt());

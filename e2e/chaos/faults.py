@@ -1,0 +1,258 @@
+"""The faults. Each lasts as long as its `with` block, and raises `Unavailable` if it cannot strike now."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import pathlib
+import random
+import re
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from . import proxy
+from .lab import IP, OPERATOR_NAMESPACE, STATE, Unavailable, Witness, kubectl, objects, run, until
+from .servers import BROKER_PORTS, Server, await_store
+
+BROKERS = f"{{ {', '.join(map(str, BROKER_PORTS))} }}"
+TABLES = itertools.count()
+
+
+@dataclasses.dataclass
+class World:
+    namespace: str
+    brokers: list[Server]
+    minio: Server
+    proxy: proxy.StoreProxy
+    witness: Witness
+    busy: set[str] = dataclasses.field(default_factory=set)
+    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+
+    @contextlib.contextmanager
+    def alone(self, part: str) -> Iterator[None]:
+        """Two brokers down at once would leave Kafka itself unable to write."""
+        with self.lock:
+            if part in self.busy:
+                raise Unavailable(f"{part} has a fault already")
+            self.busy.add(part)
+        try:
+            yield
+        finally:
+            self.busy.remove(part)
+
+
+@dataclasses.dataclass
+class Strike:
+    world: World
+    dice: random.Random
+    # What it hit, for the report.
+    detail: str = ""
+
+    def pod(self, namespace: str, name_part: str = "") -> dict[str, Any]:
+        pods = [
+            pod
+            for pod in objects(namespace, "pods")
+            if name_part in pod["metadata"]["name"]
+            and any("running" in container["state"] for container in pod["status"].get("containerStatuses", []))
+        ]
+        if not pods:
+            raise Unavailable("no pod is running")
+        pod = self.dice.choice(pods)
+        self.detail = pod["metadata"]["name"]
+        return pod
+
+    def worker_address(self, name_part: str = "") -> str:
+        return str(self.pod(self.world.namespace, name_part)["status"]["podIP"])
+
+    def patch(self, spec: dict[str, Any]) -> None:
+        self.detail = self.dice.choice(objects(self.world.namespace, "pipelines"))["metadata"]["name"]
+        kubectl(
+            self.world.namespace, "patch", "pipeline", self.detail, "--type=merge", "-p", json.dumps({"spec": spec})
+        )
+
+    def send(self, pod: dict[str, Any], name: str) -> None:
+        container = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+        run("ctr", "-n", "k8s.io", "tasks", "kill", "--signal", name, container)
+
+    @contextlib.contextmanager
+    def frozen(self, pod: dict[str, Any]) -> Iterator[None]:
+        self.send(pod, "SIGSTOP")
+        try:
+            yield
+        finally:
+            # The kubelet may have ended it meanwhile.
+            with contextlib.suppress(Unavailable):
+                self.send(pod, "SIGCONT")
+
+    @contextlib.contextmanager
+    def dropping(self, family: str, **matches: str) -> Iterator[None]:
+        """Drops the packets that match, at each named hook."""
+        table = f"{family} chaos{os.getpid()}_{next(TABLES)}"
+        chains = [
+            f"chain at_{hook} {{ type filter hook {hook} priority -10; {match} counter drop; }}\n"
+            for hook, match in matches.items()
+        ]
+        run("nft", "-f", "-", given=f"table {table} {{\n{''.join(chains)}}}\n")
+        try:
+            yield
+        finally:
+            packets = sum(map(int, re.findall(r"packets (\d+)", run("nft", f"list table {table}"))))
+            run("nft", f"delete table {table}")
+            self.detail += f", {packets} packets"
+
+    def cut(self, address: str, ports: str) -> contextlib.AbstractContextManager[None]:
+        return self.dropping(
+            "inet", input=f"ip saddr {address} tcp dport {ports}", output=f"ip daddr {address} tcp sport {ports}"
+        )
+
+
+Fault = Callable[[Strike], contextlib.AbstractContextManager[None]]
+# By name, each with the least and the most seconds that it lasts.
+FAULTS: dict[str, tuple[Fault, float, float]] = {}
+
+
+def fault(least: float = 0, most: float = 0) -> Callable[[Callable[[Strike], Iterator[None]]], None]:
+    def register(strike: Callable[[Strike], Iterator[None]]) -> None:
+        FAULTS[strike.__name__.replace("_", " ")] = (contextlib.contextmanager(strike), least, most)
+
+    return register
+
+
+@fault()
+def worker_killed(strike: Strike) -> Iterator[None]:
+    strike.send(strike.pod(strike.world.namespace), "SIGKILL")
+    yield
+
+
+@fault(3, 25)
+def worker_frozen(strike: Strike) -> Iterator[None]:
+    with strike.frozen(strike.pod(strike.world.namespace)):
+        yield
+
+
+@fault()
+def scaled(strike: Strike) -> Iterator[None]:
+    replicas = strike.dice.choice([1, 2, 3])
+    strike.patch({"replicas": replicas})
+    strike.detail += f" to {replicas}"
+    yield
+
+
+@fault()
+def rolled_out(strike: Strike) -> Iterator[None]:
+    strike.patch({"pod": {"annotations": {"chaos": str(strike.dice.getrandbits(32))}}})
+    yield
+
+
+@fault()
+def operator_deleted(strike: Strike) -> Iterator[None]:
+    pod = strike.pod(OPERATOR_NAMESPACE)
+    strike.send(pod, "SIGKILL")
+    with contextlib.suppress(Unavailable):
+        kubectl(OPERATOR_NAMESPACE, "delete", "pod", pod["metadata"]["name"], "--wait=false")
+    yield
+
+
+@fault(5, 25)
+def operator_frozen(strike: Strike) -> Iterator[None]:
+    with strike.frozen(strike.pod(OPERATOR_NAMESPACE)):
+        yield
+
+
+@fault(3, 15)
+def api_server_killed(strike: Strike) -> Iterator[None]:
+    with strike.world.alone("the API server"):
+        noted = STATE / "log/kube-apiserver.pid"
+        process = int(noted.read_text())
+        command = pathlib.Path(f"/proc/{process}/cmdline").read_text().split("\0")[:-1]
+        if command[:1] != ["kube-apiserver"]:
+            raise RuntimeError(f"process {process} is not the lab's API server")
+        os.kill(process, signal.SIGKILL)
+        try:
+            yield
+        finally:
+            with (STATE / "log/kube-apiserver").open("a") as log:
+                again = subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                )
+            noted.write_text(str(again.pid))
+            until("the API server", lambda: kubectl("default", "get", "--raw", "/readyz"))
+
+
+@fault(2, 15)
+def broker_killed(strike: Strike) -> Iterator[None]:
+    with strike.world.alone("Kafka"):
+        broker = strike.dice.choice(strike.world.brokers)
+        strike.detail = broker.name
+        broker.kill()
+        try:
+            yield
+        finally:
+            broker.start()
+            # Until its session ends, the others may still count the killed process as in step.
+            until(
+                "the broker", lambda: run("kcat", "-b", f"{IP}:{BROKER_PORTS[int(broker.name[-1])]}", "-L", "-m", "3")
+            )
+            until("every replica", lambda: strike.world.witness.ask("inSync"))
+
+
+@fault()
+def leaders_moved(strike: Strike) -> Iterator[None]:
+    with strike.world.alone("Kafka"):
+        strike.detail = f"{strike.world.witness.ask('moveLeaders')} partitions"
+    yield
+
+
+@fault(1, 10)
+def minio_killed(strike: Strike) -> Iterator[None]:
+    with strike.world.alone("MinIO"):
+        strike.world.minio.kill()
+        try:
+            yield
+        finally:
+            strike.world.minio.start()
+            await_store()
+
+
+@fault(3, 25)
+def cut_from_brokers(strike: Strike) -> Iterator[None]:
+    with strike.cut(strike.worker_address("kafka"), BROKERS):
+        yield
+
+
+@fault(3, 25)
+def cut_from_store(strike: Strike) -> Iterator[None]:
+    with strike.cut(strike.worker_address("s3"), str(proxy.PORT)):
+        yield
+
+
+@fault(6, 25)
+def cut_from_operator(strike: Strike) -> Iterator[None]:
+    # Only traffic between pods crosses the bridge, so the kubelet still finds the worker healthy.
+    with strike.dropping("bridge", forward=f"ip daddr {strike.worker_address()}"):
+        yield
+
+
+@fault(3, 20)
+def commit_answers_dropped(strike: Strike) -> Iterator[None]:
+    # An answer to EndTxn has 14 to 16 bytes after 52 of headers, and no other that a worker gets is as short.
+    with strike.dropping(
+        "inet", output=f"ip daddr {strike.worker_address('-kafka')} tcp sport {BROKERS} ip length 66-68"
+    ):
+        yield
+
+
+@fault(2, 10)
+def store_answers_dropped(strike: Strike) -> Iterator[None]:
+    with strike.world.alone("the proxy"):
+        between, before = strike.world.proxy, strike.world.proxy.dropped
+        between.drops_answers.set()
+        try:
+            yield
+        finally:
+            between.drops_answers.clear()
+            strike.detail = f"{between.dropped - before} answers"

@@ -1,0 +1,148 @@
+"""The four Pipelines, their input, and their output as others' clients read it."""
+
+import json
+import os
+import pathlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import confluent_kafka
+import pyarrow.fs
+import pyarrow.parquet
+
+from . import checker, proxy
+from .lab import IP, Unavailable, Witness, kubectl, objects
+from .servers import BOOTSTRAP, BUCKET, store
+
+TOPIC, PARTITIONS, RECORDS_PER_SECOND = "numbers", 6, 600
+# An object is too large to be prefetched, and spans several commits.
+OBJECTS_PER_WAVE, RECORDS_PER_OBJECT = 8, 2700
+ENDLESS, BOUNDED = ["kafka-kafka", "kafka-s3"], ["s3-kafka", "s3-s3"]
+
+
+def bucket(prefix: str, **fields: object) -> dict[str, Any]:
+    keys = {
+        "accessKeyId": {"value": os.environ["AWS_ACCESS_KEY_ID"]},
+        "secretAccessKey": {"secretKeyRef": {"name": "s3", "key": "key"}},
+    }
+    place = {"bucket": BUCKET, "prefix": prefix, "endpoint": f"http://{IP}:{proxy.PORT}", "region": "us-east-1"}
+    return {"s3": {**place, "credentials": keys, **fields}}
+
+
+def pipeline(route: str, wave: int) -> dict[str, Any]:
+    # Each record's time in a target is its arrival, for the timeline.
+    targets = {"partitions": PARTITIONS, "configs": {"message.timestamp.type": "LogAppendTime"}}
+    columns = [{"name": name, "type": kind} for name, kind in [("lane", "string"), ("n", "int64"), ("proof", "string")]]
+    topic = {"kafka": {"bootstrapServers": BOOTSTRAP, "topics": [TOPIC]}}
+    sink = {
+        "kafka-s3": bucket(f"{route}/"),
+        "s3-s3": bucket(f"{route}/", format="Parquet", parquet={"schema": columns}),
+    }.get(route, {"kafka": {"bootstrapServers": BOOTSTRAP, "topic": route, "createTopics": targets}})
+    spec = {
+        "shards": 4,
+        "replicas": 2,
+        "source": topic if route in ENDLESS else bucket(f"in/{wave}/"),
+        "sink": sink,
+        "checkpoint": {"interval": "2s" if "s3" in sink else "1s"},
+        "pod": {"resources": {"requests": {"cpu": "10m"}, "limits": {"memory": "256Mi"}}},
+    }
+    metadata = {"name": route if route in ENDLESS else f"{route}-{wave}"}
+    return {"apiVersion": "penstock.dev/v1alpha1", "kind": "Pipeline", "metadata": metadata, "spec": spec}
+
+
+def condition(found: dict[str, Any], kind: str) -> bool:
+    return any(
+        (entry["type"], entry["status"], entry["observedGeneration"]) == (kind, "True", found["metadata"]["generation"])
+        for entry in found["status"].get("conditions", [])
+    )
+
+
+class Routes:
+    """Keeps all four busy. A backfill ends, so each is followed by another over a new wave of objects."""
+
+    def __init__(self, namespace: str, witness: Witness) -> None:
+        self.namespace, self.witness, self.store = namespace, witness, store()
+        self.fed, self.uploaded, self.wave = 0, 0, dict.fromkeys(BOUNDED, 0)
+        self.stops_feeding, self.stops_waves = threading.Event(), threading.Event()
+        self.feeder = threading.Thread(target=self.feed, daemon=True)
+        self.follower = threading.Thread(target=self.follow_waves, daemon=True)
+
+    def start(self) -> None:
+        self.store.create_dir(BUCKET)
+        self.witness.ask("create", TOPIC, partitions=PARTITIONS, configs={})
+        kubectl(self.namespace, "create", "namespace", self.namespace)
+        login = f"--from-literal=key={os.environ['AWS_SECRET_ACCESS_KEY']}"
+        kubectl(self.namespace, "create", "secret", "generic", "s3", login)
+        for route in ENDLESS + BOUNDED:
+            self.create(route, 0)
+        self.feeder.start()
+        self.follower.start()
+
+    def create(self, route: str, wave: int) -> None:
+        if wave == self.uploaded:
+            for lane in self.lanes(wave):
+                with self.store.open_output_stream(f"{BUCKET}/in/{lane}") as file:
+                    file.write(b"\n".join(checker.record(lane, number) for number in range(RECORDS_PER_OBJECT)))
+            self.uploaded += 1
+        kubectl(self.namespace, "apply", "-f", "-", given=json.dumps(pipeline(route, wave)))
+
+    @staticmethod
+    def lanes(wave: int) -> list[str]:
+        return [f"{wave}/{number}" for number in range(OBJECTS_PER_WAVE)]
+
+    def feed(self) -> None:
+        settings = {"enable.idempotence": True, "message.timeout.ms": 0, "linger.ms": 50, "log_level": 0}
+        producer = confluent_kafka.Producer({"bootstrap.servers": ",".join(BOOTSTRAP), **settings})
+        while not self.stops_feeding.wait(0.2):
+            for _ in range(RECORDS_PER_SECOND // 5 // PARTITIONS):
+                for partition in range(PARTITIONS):
+                    producer.produce(TOPIC, checker.record(str(partition), self.fed), partition=partition)
+                self.fed += 1
+            producer.poll(0)
+        producer.flush(120)
+
+    def follow_waves(self) -> None:
+        # A request that seemed to fail may have been served, so a wave that was tried is tried until it is known to exist.
+        begun: set[str] = set()
+        while not self.stops_waves.wait(3) or begun:
+            try:
+                found = {item["metadata"]["name"]: item for item in objects(self.namespace, "pipelines")}
+                for route in BOUNDED:
+                    name = f"{route}-{self.wave[route]}"
+                    if route in begun or (condition(found[name], "Succeeded") and not self.stops_waves.is_set()):
+                        begun.add(route)
+                        self.create(route, self.wave[route] + 1)
+                        kubectl(self.namespace, "delete", "pipeline", name, "--ignore-not-found", "--wait=false")
+                        self.wave[route] += 1
+                        begun.remove(route)
+            except (Unavailable, OSError):
+                continue
+
+    def tally(self, route: str, scratch: pathlib.Path) -> checker.Tally:
+        """`TOPIC` stands for the input itself."""
+        if route in BOUNDED:
+            given = {lane: RECORDS_PER_OBJECT for wave in range(self.wave[route] + 1) for lane in self.lanes(wave)}
+        else:
+            given = {str(partition): self.fed for partition in range(PARTITIONS)}
+        return checker.count(given, self.files(route) if route.endswith("s3") else self.topic(route, scratch))
+
+    def topic(self, name: str, scratch: pathlib.Path) -> Iterator[tuple[str, int, bytes]]:
+        self.witness.ask("dump", name, file=str(scratch / "dump"))
+        with (scratch / "dump").open("rb") as dump:
+            for partition, millis, value in (line.rstrip(b"\n").split(b" ", 2) for line in dump):
+                yield partition.decode(), int(millis) // 1000, value
+
+    def files(self, route: str) -> Iterator[tuple[str, int, bytes]]:
+        """A shard's files sort in the order of their writing, so all are taken as one stream."""
+        listing = self.store.get_file_info(pyarrow.fs.FileSelector(f"{BUCKET}/{route}", recursive=True))
+        for file in sorted(listing, key=lambda file: file.path):
+            if not file.is_file or "/_penstock/" in file.path:
+                continue
+            with self.store.open_input_stream(file.path) as stream:
+                content = stream.read()
+            values = content.splitlines()
+            if file.extension == "parquet":
+                rows = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read().to_pylist()
+                values = [json.dumps(row, separators=(",", ":")).encode() for row in rows]
+            yield from (("files", int(file.mtime.timestamp()), value) for value in values)
