@@ -6,8 +6,9 @@ SCRIPTS := .ci/run e2e/lab $(wildcard e2e/*.sh e2e/image/*.sh e2e/lab.d/*.sh e2e
 MINUTES ?= 30
 SEED ?= 1
 CHAOS := e2e/lab exec env PYTHONPATH=e2e python3 -B -m chaos --output $(TARGET)/chaos
+OPTIMISED := cargo test --locked --lib --config profile.test.package.penstock.opt-level=2
 
-.PHONY: demo test simulate chaos bench lint image chart generate
+.PHONY: demo test simulate fuzz chaos bench lint image chart generate
 
 ## Starts the lab, installs the chart, and mirrors a topic while scaling.
 demo:
@@ -23,6 +24,14 @@ test:
 	e2e/lab install
 	e2e/lab exec cargo test --locked --offline --test lab -- --test-threads=4 $(ONLY)
 	$(if $(ONLY),,$(CHAOS) --minutes 1.5 --seed 1)
+
+## The deterministic simulation, optimised: `make simulate SEEDS=100000`, or one seed step by step with `REPLAY=seed`.
+simulate:
+	SEEDS=$(SEEDS) REPLAY=$(REPLAY) $(OPTIMISED) simulation::tests::many_seeds -- --ignored --nocapture
+
+## The property tests and the fuzzers, for longer: `make fuzz ROUNDS=100000 SEED=1`.
+fuzz:
+	ROUNDS=$(or $(ROUNDS),100000) SEED=$(SEED) $(OPTIMISED) fuzz
 
 ## All four routes on three brokers, under random faults: `make chaos MINUTES=30 SEED=1`.
 chaos:

@@ -9,10 +9,14 @@ pub mod cli;
 pub mod conformance;
 pub mod connectors;
 mod format;
+#[cfg(test)]
+mod fuzz;
 pub mod model;
 mod operator;
 pub mod ports;
 pub mod runtime;
+#[cfg(test)]
+mod simulation;
 pub mod telemetry;
 #[cfg(test)]
 mod testing;

@@ -84,6 +84,20 @@ fn run_exits_2_and_names_the_cause_before_it_connects() {
 }
 
 #[test]
+fn a_manifest_that_is_too_large_or_too_deep_is_refused() {
+    let aliases: String = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
+    for (manifest, cause) in [
+        (" ".repeat((4 << 20) + 1), "over 4 MiB"),
+        (format!("a: {}", "[".repeat(100_000)), "not valid YAML"),
+        (format!("a0: &a0 x\n{aliases}"), "not valid YAML"),
+        (format!("{MIRROR}  transform: {{vrl: '{}'}}", "#".repeat(65_537)), "over 65536 bytes"),
+    ] {
+        let (code, _, errors) = penstock(&["validate", "-"], &manifest);
+        assert!(code == 2 && errors.contains(cause), "wanted `{cause}`, got {code}: {errors}");
+    }
+}
+
+#[test]
 fn a_syntax_error_does_not_print_a_secret_beside_it() {
     let (code, _, errors) = penstock(&["validate", "-"], "kind: Secret\nstringData:\n  password: hunter2\n  oops: [\n");
     assert!(code == 2 && errors.contains("line") && !errors.contains("hunter2"), "{errors}");

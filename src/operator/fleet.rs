@@ -5,9 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use tracing::warn;
+
 use super::assign::assign;
 use super::pods::PodView;
-use crate::model::{Floor, Grant, Report, ShardId, ShardReport, ShardState};
+use super::silence::Silence;
+use crate::model::{Floor, Grant, GrantId, GrantUpdate, Report, ShardId, ShardReport, ShardState};
 
 /// A planned move that takes longer than this is an outage.
 const LONGEST_MOVE: Duration = Duration::from_secs(45);
@@ -15,15 +18,33 @@ const FIRST_REGRANT: Duration = Duration::from_secs(1);
 const LONGEST_REGRANT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Worker {
-    pub(super) pod: PodView,
+pub(crate) struct Worker {
+    pub(crate) pod: PodView,
     /// Its last report, until it is given up.
-    pub(super) report: Option<Report>,
+    pub(crate) report: Option<Report>,
     /// Why it was given up, if it was.
-    pub(super) silence: Option<String>,
+    pub(crate) silence: Option<String>,
 }
 
 impl Worker {
+    /// Takes a probe's answer. `key` names the pod among all pipelines' pods.
+    pub(crate) fn hear(&mut self, answer: Result<Report, String>, silence: &mut Silence, key: &str, now: Instant) {
+        match answer {
+            Ok(report) => {
+                silence.answered(key);
+                (self.report, self.silence) = (Some(report), None);
+            }
+            Err(_) if !self.pod.is_running => self.report = None,
+            Err(cause) if silence.missed(key, &self.pod.node, now) => {
+                if self.report.take().is_some_and(|report| !report.shards.is_empty()) {
+                    warn!(pod = self.pod.name, "taking its shards, since it does not answer: {cause}");
+                }
+                self.silence = Some(cause);
+            }
+            Err(_) => {}
+        }
+    }
+
     fn takes_shards(&self) -> bool {
         !self.pod.is_terminating && self.report.as_ref().is_some_and(|report| report.ready && !report.draining)
     }
@@ -35,20 +56,20 @@ impl Worker {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Fleet {
-    pub(super) shards: u16,
-    pub(super) workers: BTreeMap<String, Worker>,
-    pub(super) floors: BTreeMap<ShardId, Floor>,
+pub(crate) struct Fleet {
+    pub(crate) shards: u16,
+    pub(crate) workers: BTreeMap<String, Worker>,
+    pub(crate) floors: BTreeMap<ShardId, Floor>,
     /// While the pipeline is stopped, the one revision whose pods may hold shards, since they move no record.
-    pub(super) errand_revision: Option<String>,
+    pub(crate) errand_revision: Option<String>,
     /// The id of the spec's rewind.
-    pub(super) rewind: Option<String>,
+    pub(crate) rewind: Option<String>,
     /// Shards in a planned move, and since when.
-    pub(super) moving: BTreeMap<ShardId, Instant>,
+    pub(crate) moving: BTreeMap<ShardId, Instant>,
     /// The pod that was serving each shard at the last plan.
-    pub(super) served_by: BTreeMap<ShardId, String>,
+    pub(crate) served_by: BTreeMap<ShardId, String>,
     /// When a fenced shard was last granted afresh, and how long the next time must wait.
-    pub(super) regrants: BTreeMap<ShardId, (Instant, Duration)>,
+    pub(crate) regrants: BTreeMap<ShardId, (Instant, Duration)>,
 }
 
 impl Fleet {
@@ -82,7 +103,7 @@ impl Fleet {
     }
 
     /// The grants that each worker should hold now. A shard goes to its new pod only once the old one has let it go.
-    pub(super) fn plan(
+    pub(crate) fn plan(
         &mut self,
         now: Instant,
         mut fresh: impl FnMut(ShardId, Floor) -> Grant,
@@ -185,6 +206,12 @@ impl Fleet {
             ShardId::all(self.shards).partition(|shard| idle.contains(shard));
         assign(&busy, &pods, &owners).into_iter().chain(assign(&idle, &pods, &owners)).collect()
     }
+}
+
+pub(crate) fn changes_grants(report: &Report, update: &GrantUpdate) -> bool {
+    let held: BTreeSet<&GrantId> =
+        report.shards.values().filter(|shard| !shard.releasing).map(|shard| &shard.grant.id).collect();
+    held != update.grants.iter().map(|grant| &grant.id).collect()
 }
 
 fn is_serving(held: &ShardReport) -> bool {

@@ -4,7 +4,7 @@
 //! the pods and grants shards, and a `recorder` that writes the status. What they decide is in pure functions: `resources`,
 //! `demand`, `assign`, `fleet`, `autoscale`, `status` and `conditions`.
 
-mod assign;
+pub(crate) mod assign;
 mod autoscale;
 mod compiler;
 mod conditions;
@@ -12,14 +12,14 @@ mod controller;
 mod demand;
 mod directives;
 mod events;
-mod fleet;
+pub(crate) mod fleet;
 mod instruments;
 mod link;
-mod pods;
+pub(crate) mod pods;
 mod reconcile;
 mod recorder;
 mod resources;
-mod silence;
+pub(crate) mod silence;
 mod status;
 mod steward;
 mod stored;

@@ -12,15 +12,15 @@ use super::stored::StoredPipeline;
 use crate::model::{Problem, ProblemReason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct PodView {
-    pub(super) name: String,
-    pub(super) node: String,
-    pub(super) revision: String,
-    pub(super) address: Option<IpAddr>,
-    pub(super) is_running: bool,
-    pub(super) is_ready: bool,
-    pub(super) is_terminating: bool,
-    pub(super) problem: Option<Problem>,
+pub(crate) struct PodView {
+    pub(crate) name: String,
+    pub(crate) node: String,
+    pub(crate) revision: String,
+    pub(crate) address: Option<IpAddr>,
+    pub(crate) is_running: bool,
+    pub(crate) is_ready: bool,
+    pub(crate) is_terminating: bool,
+    pub(crate) problem: Option<Problem>,
 }
 
 /// The pipeline's pods, less any that have ended and been left behind.

@@ -18,15 +18,15 @@ struct Silent {
 
 /// The silent pods of all pipelines, by namespace and name.
 #[derive(Default)]
-pub(super) struct Silence(BTreeMap<String, Silent>);
+pub(crate) struct Silence(BTreeMap<String, Silent>);
 
 impl Silence {
-    pub(super) fn answered(&mut self, pod: &str) {
+    pub(crate) fn answered(&mut self, pod: &str) {
         self.0.remove(pod);
     }
 
     /// Notes a failed probe, and says whether the pod is now to be given up.
-    pub(super) fn missed(&mut self, pod: &str, node: &str, now: Instant) -> bool {
+    pub(crate) fn missed(&mut self, pod: &str, node: &str, now: Instant) -> bool {
         // A pod that is no longer probed has gone.
         self.0.retain(|_, silent| now - silent.last_miss < PATIENCE + SELF_DOUBT);
         let silent = self.0.entry(pod.to_owned()).or_insert_with(|| Silent {

@@ -1,6 +1,6 @@
 //! Probes one Pipeline's pods and grants its shards. It runs outside reconcile, and never waits on the API server.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,18 +8,18 @@ use futures::future::join_all;
 use kube::ResourceExt;
 use kube::runtime::reflector::ObjectRef;
 use tokio::sync::watch;
-use tracing::{Instrument, debug, info, info_span, warn};
+use tracing::{Instrument, debug, info, info_span};
 
 use super::autoscale::Scaler;
 use super::controller::Context;
-use super::fleet::{Fleet, Worker};
+use super::fleet::{Fleet, Worker, changes_grants};
 use super::link::Peer;
 use super::reconcile::Provision;
 use super::recorder::{self, Recorded};
 use super::status::Observation;
 use super::{pods, resources};
 use crate::api::{AutoscaleSpec, AutoscaleStatus};
-use crate::model::{Floor, Grant, GrantId, GrantUpdate, Report, ShardId, ShardState};
+use crate::model::{Floor, Grant, GrantUpdate, ShardId, ShardState};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// While shards change hands, a slower pace would only keep them waiting.
@@ -198,29 +198,10 @@ impl Steward<'_> {
     }
 }
 
-fn changes_grants(report: &Report, update: &GrantUpdate) -> bool {
-    let held: BTreeSet<&GrantId> =
-        report.shards.values().filter(|shard| !shard.releasing).map(|shard| &shard.grant.id).collect();
-    held != update.grants.iter().map(|grant| &grant.id).collect()
-}
-
 async fn probe(context: &Context, provision: &Provision, mut worker: Worker) -> Worker {
     let Some(address) = worker.pod.address else { return worker };
     let key = format!("{}/{}", provision.pipeline.home(), worker.pod.name);
-    match context.link.report(Peer { pod: &worker.pod.name, address, token: &provision.token }).await {
-        Ok(report) => {
-            context.silence.lock().answered(&key);
-            (worker.report, worker.silence) = (Some(report), None);
-        }
-        Err(_) if !worker.pod.is_running => worker.report = None,
-        Err(cause) => {
-            if context.silence.lock().missed(&key, &worker.pod.node, Instant::now()) {
-                if worker.report.take().is_some_and(|report| !report.shards.is_empty()) {
-                    warn!(pod = worker.pod.name, "taking its shards, since it does not answer: {cause}");
-                }
-                worker.silence = Some(cause.to_string());
-            }
-        }
-    }
+    let answer = context.link.report(Peer { pod: &worker.pod.name, address, token: &provision.token }).await;
+    worker.hear(answer.map_err(|cause| cause.to_string()), &mut context.silence.lock(), &key, Instant::now());
     worker
 }

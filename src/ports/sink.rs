@@ -171,6 +171,17 @@ pub enum CommitOutcome {
     Unknown(Problem),
 }
 
+impl CommitOutcome {
+    /// A document that could not be read back must not be written.
+    pub(crate) fn too_large(limit_bytes: usize) -> Self {
+        let message = format!(
+            "the checkpoint is over {} MiB: spread the partitions over more shards or Pipelines",
+            limit_bytes >> 20
+        );
+        Self::NotCommitted(Problem::new(ProblemReason::InvalidSpec, message), None)
+    }
+}
+
 /// What a sink has learnt by logging in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Destination {

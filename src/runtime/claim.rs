@@ -2,8 +2,27 @@
 
 use super::machine::{Amendment, Machine};
 use super::origin::{OpenError, OriginKeeper, decode, reset_epoch, too_few_positions};
-use crate::model::{Action, Checkpoint, Directives, Incident, IncidentReason, Origin, ShardId, Skip, Skipped, Slot};
+use crate::model::{
+    Action, Checkpoint, Directives, Floor, Incident, IncidentReason, Origin, ShardId, Skip, Skipped, Slot,
+};
 use crate::ports::{Opened, Source};
+
+impl Amendment {
+    /// For the origin's rewinds that concern the shard, and that its checkpoint has not had.
+    pub(crate) fn rewinding(origin: &Origin, shard: ShardId, applied: &[String], durable: Floor) -> Self {
+        let mut amendment = Self::default();
+        for rewind in origin.rewinds.iter().filter(|rewind| !applied.contains(&rewind.id)) {
+            let positions = rewind.landing.positions.get(&shard);
+            let reset_epoch = rewind.reset_epoch.filter(|epoch| *epoch > durable.epoch);
+            if positions.is_some() || reset_epoch.is_some() {
+                amendment.movement.positions.extend(positions.cloned().unwrap_or_default());
+                amendment.rewinds.push(rewind.id.clone());
+                amendment.reset_epoch = amendment.reset_epoch.max(reset_epoch);
+            }
+        }
+        amendment
+    }
+}
 
 pub(super) struct Claimant<'a, S: Source> {
     pub(super) shard: ShardId,
@@ -37,16 +56,7 @@ impl<S: Source> Claimant<'_, S> {
         };
         let (rewinds, applied) =
             last.as_ref().map_or((&[][..], &[][..]), |last| (last.rewinds.as_slice(), last.applied.as_slice()));
-        let mut amendment = Amendment::default();
-        for rewind in self.origin.rewinds.iter().filter(|rewind| !rewinds.contains(&rewind.id)) {
-            let positions = rewind.landing.positions.get(&self.shard);
-            let reset_epoch = rewind.reset_epoch.filter(|epoch| *epoch > self.machine.durable().epoch);
-            if positions.is_some() || reset_epoch.is_some() {
-                amendment.movement.positions.extend(positions.cloned().unwrap_or_default());
-                amendment.rewinds.push(rewind.id.clone());
-                amendment.reset_epoch = amendment.reset_epoch.max(reset_epoch);
-            }
-        }
+        let mut amendment = Amendment::rewinding(self.origin, self.shard, rewinds, self.machine.durable());
         if let Some(incident) =
             damage.or_else(|| self.machine.missing(last.as_ref()).filter(|_| amendment.reset_epoch.is_none()))
         {

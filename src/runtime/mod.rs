@@ -9,7 +9,7 @@ pub(crate) mod delivery;
 mod flow;
 mod hub;
 mod instruments;
-mod machine;
+pub(crate) mod machine;
 mod monitor;
 mod origin;
 mod ownership;

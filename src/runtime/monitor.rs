@@ -95,11 +95,11 @@ impl Monitor {
         self.state.lock().locator = Some(locator);
     }
 
-    pub(super) fn update(&self, change: impl FnOnce(&mut Report)) {
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Report)) {
         change(&mut self.state.lock().report);
     }
 
-    pub(super) fn publish(&self, now: ShardReport) {
+    pub(crate) fn publish(&self, now: ShardReport) {
         let mut state = self.state.lock();
         let shard = now.grant.shard;
         let before = state.report.shards.remove(&shard).unwrap_or_else(|| ShardReport::granted(now.grant.clone()));
@@ -119,7 +119,7 @@ impl Monitor {
         state.report.shards.insert(shard, now);
     }
 
-    pub(super) fn withdraw(&self, shard: ShardId) {
+    pub(crate) fn withdraw(&self, shard: ShardId) {
         let mut state = self.state.lock();
         state.report.shards.remove(&shard);
         state.histories.remove(&shard);

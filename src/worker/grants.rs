@@ -14,22 +14,22 @@ struct Page {
 }
 
 #[derive(Clone)]
-pub(super) struct GrantBook {
-    pub(super) monitor: Monitor,
+pub(crate) struct GrantBook {
+    pub(crate) monitor: Monitor,
     page: watch::Sender<Page>,
 }
 
 impl GrantBook {
-    pub(super) fn new(monitor: Monitor) -> Self {
+    pub(crate) fn new(monitor: Monitor) -> Self {
         Self { monitor, page: watch::Sender::default() }
     }
 
-    pub(super) fn coordinator(&self) -> impl Coordinator {
+    pub(crate) fn coordinator(&self) -> impl Coordinator {
         Granted(self.page.subscribe())
     }
 
     /// The runtime's report, with the changes of grant that it has not yet acted on.
-    pub(super) fn report(&self) -> Report {
+    pub(crate) fn report(&self) -> Report {
         let page = self.page.borrow().clone();
         let mut report = self.monitor.report();
         report.revision = revision(&report.boot, &page);
@@ -45,7 +45,7 @@ impl GrantBook {
     }
 
     /// Takes the update, unless it answers an earlier report than the latest.
-    pub(super) fn accept(&self, update: GrantUpdate) -> bool {
+    pub(crate) fn accept(&self, update: GrantUpdate) -> bool {
         let boot = self.monitor.report().boot;
         self.page.send_if_modified(|page| {
             let is_current = update.basis == revision(&boot, page);

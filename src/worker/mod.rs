@@ -1,7 +1,7 @@
 //! Builds a pipeline from a spec and runs it, alone or under the operator.
 
 mod assemble;
-mod grants;
+pub(crate) mod grants;
 mod server;
 
 use std::path::Path;

@@ -72,3 +72,23 @@ async fn ready(State(book): State<GrantBook>) -> StatusCode {
 async fn metrics(State(book): State<GrantBook>) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, METRICS_CONTENT_TYPE)], book.monitor.metrics().render())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+
+    use super::*;
+
+    #[test]
+    fn a_body_over_the_limit_is_refused_before_its_end() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        start(listener, GrantBook::new(crate::runtime::Monitor::new("pod")), "token").unwrap();
+        let head = "PUT /v1/grants HTTP/1.1\r\nAuthorization: Bearer token\r\nContent-Type: application/json\r\n";
+        write!(client, "{head}Content-Length: 999999999999\r\n\r\n{}", " ".repeat(LARGEST_BODY_BYTES + 1)).unwrap();
+        let mut status = [0; 12];
+        client.read_exact(&mut status).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 413");
+    }
+}

@@ -6,6 +6,7 @@ mod change;
 mod chart;
 mod in_doubt;
 mod lifecycle;
+mod limits;
 mod monitoring;
 mod recovery;
 mod scaling;

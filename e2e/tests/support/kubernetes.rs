@@ -182,13 +182,16 @@ impl Namespace {
 
     /// Signals a worker's process from outside its pod.
     pub fn signal(&self, pod: &str, signal: &str) {
+        command("kill", &["-s", signal, &self.process_of(pod)]);
+    }
+
+    pub fn process_of(&self, pod: &str) -> String {
         let container = self.get(&format!("pod/{pod}"))["status"]["containerStatuses"][0]["containerID"]
             .as_str()
             .unwrap()
             .replace("containerd://", "");
         let tasks = command("ctr", &["-n", "k8s.io", "tasks", "list"]);
-        let pid = tasks.lines().find(|line| line.starts_with(&container)).unwrap().split_whitespace().nth(1).unwrap();
-        command("kill", &["-s", signal, pid]);
+        tasks.lines().find(|line| line.starts_with(&container)).unwrap().split_whitespace().nth(1).unwrap().to_owned()
     }
 }
 

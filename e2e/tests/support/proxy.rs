@@ -29,6 +29,7 @@ pub enum Loss {
 struct Rules {
     loss: Option<Loss>,
     holds_fences: bool,
+    holds_writes: bool,
     write_delay: std::time::Duration,
     lost: usize,
     codecs: Vec<u8>,
@@ -57,7 +58,12 @@ impl KafkaProxy {
 
     pub fn heal(&self) {
         let mut rules = self.rules.lock();
-        (rules.loss, rules.holds_fences, rules.write_delay) = Default::default();
+        (rules.loss, rules.holds_fences, rules.holds_writes, rules.write_delay) = Default::default();
+    }
+
+    /// Makes the broker take no output, until `heal`.
+    pub fn hold_writes(&self) {
+        self.rules.lock().holds_writes = true;
     }
 
     /// Makes the broker slow to take output.
@@ -100,6 +106,9 @@ fn relay(client: TcpStream, broker: SocketAddr, rules: &Arc<Mutex<Rules>>) {
                 let (codec, delay) = (codec(frame), rules.write_delay);
                 rules.codecs.extend(codec);
                 drop(rules);
+                while codec.is_some() && request_rules.lock().holds_writes {
+                    std::thread::sleep(std::time::Duration::from_millis(50));
+                }
                 std::thread::sleep(if codec.is_some() { delay } else { Default::default() });
                 Verdict::Pass
             }

@@ -74,6 +74,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_fuzzed_position_is_refused_or_read() {
+        let samples = ["earliest", "2026-12-01T00:00:00Z", "group:billing", "orders-3=1200,orders-4=0"];
+        crate::fuzz::each_seed(|dice| {
+            let position = parse(&String::from_utf8_lossy(&crate::fuzz::mutated(dice, &samples))).unwrap_or_default();
+            assert!(position.offsets.iter().flatten().all(|entry| entry.offset >= 0 && entry.partition >= 0));
+        });
+    }
+
+    #[test]
     fn each_kind_of_position_is_read() {
         let read = |text| parse(text).map(|position| json!(position));
         assert_eq!(read("Earliest"), Ok(json!({"position": "Earliest"})));

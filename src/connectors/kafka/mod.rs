@@ -9,6 +9,8 @@ mod source;
 
 pub use client::check_config;
 pub use sink::KafkaSink;
+#[cfg(test)]
+pub(crate) use sink::protocol;
 pub use source::{KafkaBatch, KafkaLane, KafkaSource};
 
 use crate::model::{Problem, ProblemReason};

@@ -16,7 +16,7 @@ use tracing::debug;
 
 use super::client::Settings;
 use super::errors::{causes, explain, is_absent, status};
-use super::store::{ObjectStore, Version};
+use super::store::{LARGEST_STATE_BYTES, ObjectStore, Version};
 use crate::api::Encryption;
 use crate::model::{Problem, ProblemReason};
 
@@ -270,7 +270,7 @@ impl ObjectStore for Bucket {
     async fn get(&self, key: &str) -> Result<Option<(Bytes, String)>, Problem> {
         let request = self.client().await?.get_object().bucket(&self.settings.bucket).key(key);
         let Some(found) = self.send((QUICK, "reading", key), request.send(), is_absent).await? else { return Ok(None) };
-        Ok(Some((self.collect(key, found.body, 32 << 20).await?, self.required("ETag", found.e_tag)?)))
+        Ok(Some((self.collect(key, found.body, LARGEST_STATE_BYTES).await?, self.required("ETag", found.e_tag)?)))
     }
 
     async fn put_if(&self, key: &str, body: Bytes, expected: &Version) -> Result<Option<String>, Problem> {

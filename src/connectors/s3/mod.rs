@@ -5,7 +5,9 @@ mod client;
 mod errors;
 mod sink;
 mod source;
-mod store;
+pub(crate) mod store;
 
 pub use sink::S3Sink;
+#[cfg(test)]
+pub(crate) use sink::protocol;
 pub use source::{S3Batch, S3Lane, S3Source};

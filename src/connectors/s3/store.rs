@@ -5,6 +5,9 @@ use bytes::Bytes;
 
 use crate::model::Problem;
 
+/// The most that [`ObjectStore::get`] reads.
+pub(crate) const LARGEST_STATE_BYTES: usize = 32 << 20;
+
 /// The version of an object that a conditional write expects. `None` expects there to be none.
 pub(crate) type Version = Option<String>;
 

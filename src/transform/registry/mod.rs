@@ -151,3 +151,54 @@ fn compile(id: u32, definition: &Definition) -> Result<Schema, String> {
 fn may_enter<Name: PartialEq>(open: &[Name], name: &Name) -> bool {
     open.len() < DEEPEST_STRUCT && !open.contains(name)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::{each_seed, mutated};
+
+    fn schema(kind: SchemaType, text: &str) -> Schema {
+        compile(1, &Definition { kind, text: text.to_owned(), references: Vec::new() }).unwrap()
+    }
+
+    #[test]
+    fn fuzzed_avro_and_protobuf_data_is_refused_or_decoded() {
+        avro::set_limits(0);
+        let (Schema::Avro(avro), Schema::Protobuf(protobuf)) = (
+            schema(
+                SchemaType::Avro,
+                r#"{"type": "record", "name": "R", "fields": [
+                {"name": "d", "type": {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}},
+                {"name": "t", "type": {"type": "array", "items": {"type": "long", "logicalType": "timestamp-millis"}}},
+                {"name": "day", "type": {"type": "int", "logicalType": "date"}}, {"name": "r", "type": ["null", "R"]}]}"#,
+            ),
+            schema(
+                SchemaType::Protobuf,
+                r#"syntax = "proto3";
+                import "confluent/meta.proto"; import "confluent/type/decimal.proto"; import "google/protobuf/timestamp.proto";
+                message M {
+                  confluent.type.Decimal d = 1 [(confluent.field_meta) = {params: [{key: "precision", value: "9"}, {key: "scale", value: "2"}]}];
+                  google.protobuf.Timestamp t = 2; M m = 3;
+                }"#,
+            ),
+        ) else {
+            panic!()
+        };
+        let (in_avro, in_protobuf) =
+            (b"\x04\x07\xc6\x02\x02\0\x02\0", b"\0\x0a\x06\x0a\x02\x07\xc6\x18\x02\x12\x02\x08\x01");
+        let verbatim = &mut Verbatim::default();
+        let (message, shape) = protobuf.decode(in_protobuf, verbatim).unwrap();
+        let (record, Ok(ColumnType::Struct(columns))) = (avro.decode(in_avro, verbatim).unwrap(), &shape.kind) else {
+            panic!()
+        };
+        assert_eq!(columns[0].kind, ColumnType::Decimal { precision: 9, scale: 2 });
+        assert_eq!(
+            [record, message].map(|value| value.as_object().unwrap().get("d").unwrap().to_string()),
+            ["19.9", "19.9"]
+        );
+        each_seed(|dice| {
+            let _ = avro.decode(&mutated(dice, &[in_avro]), &mut Verbatim::default());
+            let _ = protobuf.decode(&mutated(dice, &[in_protobuf]), &mut Verbatim::default());
+        });
+    }
+}

@@ -11,10 +11,9 @@ use super::super::blocking;
 use super::super::cluster::{Cluster, Configs};
 use super::super::fetcher::{Fault, FetcherRegistry, Start};
 use super::producer::{ProducerFactory, ShardProducer};
-use super::protocol::TransactionalLog;
+use super::protocol::{LARGEST_DOCUMENT_BYTES, TransactionalLog};
 use crate::model::{Partition, Problem, ProblemReason, Slot};
 
-pub(super) const LARGEST_DOCUMENT_BYTES: usize = 8 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
 /// Shards that open together share one check of the topic.
 const CHECK_LASTS: Duration = Duration::from_secs(3);

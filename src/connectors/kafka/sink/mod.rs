@@ -15,8 +15,9 @@ use async_trait::async_trait;
 use prometheus_client::metrics::counter::Counter;
 
 use self::deliveries::Budget;
-use self::log::{CheckpointLog, LARGEST_DOCUMENT_BYTES};
+use self::log::CheckpointLog;
 use self::producer::ProducerFactory;
+use self::protocol::LARGEST_DOCUMENT_BYTES;
 use self::provision::Provisioner;
 use self::targets::Targets;
 use super::client::Settings;

@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use crate::model::{DeadLetter, Output, Partition, Problem, ProblemReason, Record, Slot};
 use crate::ports::{CommitOutcome, Opened, Setback, SinkWriter, WriteError};
 
-pub(super) const DOCUMENT_KEY: &[u8] = b"state";
+pub(crate) const DOCUMENT_KEY: &[u8] = b"state";
 /// Under a key of its own, a probe can never make compaction drop a document.
 const PROBE_KEY: &[u8] = b"probe";
+pub(super) const LARGEST_DOCUMENT_BYTES: usize = 8 << 20;
 const FIRST_WINDOW: i64 = 32;
 
 /// A log with one partition and one transactional id for each slot.
@@ -116,6 +117,9 @@ impl<Producer: LogProducer> SinkWriter for Writer<Producer> {
     }
 
     async fn commit(&mut self, document: Vec<u8>) -> CommitOutcome {
+        if document.len() > LARGEST_DOCUMENT_BYTES {
+            return CommitOutcome::too_large(LARGEST_DOCUMENT_BYTES);
+        }
         // The document goes last. If a stray EndTxn ends this transaction early, output can be repeated but not lost.
         if let Err(error) = self.0.flush().await {
             let (problem, refusal) = error.into_failure();

@@ -3,7 +3,7 @@
 mod budget;
 mod file;
 mod layout;
-mod protocol;
+pub(crate) mod protocol;
 mod writer;
 
 use std::sync::{Arc, OnceLock};

@@ -6,10 +6,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::super::store::{ObjectStore, Version};
+use super::super::store::{LARGEST_STATE_BYTES, ObjectStore, Version};
 use crate::model::{Problem, ProblemReason, Slot, Stored};
 use crate::ports::CommitOutcome;
 
+const MANIFEST_OVERHEAD_BYTES: usize = 128;
 const WRITE_TRIES: usize = 2;
 const CONCURRENT_DIRECTORIES: usize = 8;
 
@@ -105,6 +106,10 @@ impl<Store: ObjectStore> Committer<Store> {
 
     /// Commits `document` together with `files`, which are staged whole.
     pub(crate) async fn commit(&mut self, mut files: Vec<PendingFile>, document: &[u8]) -> CommitOutcome {
+        let listed = serde_json::to_vec(&files).map_or(0, |list| list.len());
+        if document.len() + listed + MANIFEST_OVERHEAD_BYTES > LARGEST_STATE_BYTES {
+            return CommitOutcome::too_large(LARGEST_STATE_BYTES);
+        }
         let document = match serde_json::from_slice::<Value>(document) {
             Ok(document) => Some(document),
             Err(error) => {

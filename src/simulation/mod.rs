@@ -1,0 +1,80 @@
+//! Runs the shard state machine, both commit protocols and the operator's planning against a simulated broker, store,
+//! network and clock. All that happens follows from one seed. Only tests have this module.
+
+mod broker;
+mod clock;
+mod cluster;
+mod network;
+mod operator;
+mod oracle;
+mod store;
+mod tests;
+mod worker;
+mod world;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use self::clock::Sim;
+use self::world::World;
+
+/// Time, in milliseconds since the start.
+type Millis = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Target {
+    KafkaV1,
+    KafkaV2,
+    /// The client repeats EndTxn without knowing, so a late one can end the next transaction. Records may be doubled.
+    KafkaV1LateEnd,
+    S3,
+}
+
+/// A defect that is built in on purpose, to show that the simulation would find it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Flaw {
+    NoFencing,
+    AcknowledgesEarly,
+    TakesUnknownForAbort,
+    RestoresFromStableOffset,
+    FencedWriterDeletes,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Scenario {
+    seed: u64,
+    target: Target,
+    flaw: Option<Flaw>,
+    is_traced: bool,
+}
+
+impl Scenario {
+    fn of(seed: u64) -> Self {
+        let targets = [Target::KafkaV1, Target::S3, Target::KafkaV2, Target::S3, Target::KafkaV1LateEnd];
+        Self { seed, target: targets[(seed % 5) as usize], flaw: None, is_traced: false }
+    }
+
+    /// Runs with faults, heals, and requires that all input arrives. The error is the first violation.
+    fn run(self) -> Result<Summary, String> {
+        let sim = Sim::new(World::new(self));
+        cluster::start(&sim);
+        sim.run();
+        let mut world = sim.world();
+        world.conclude();
+        let mut fingerprint = DefaultHasher::new();
+        (world.now, world.dice.u64(..), &world.tally).hash(&mut fingerprint);
+        match world.oracle.violation.take() {
+            Some(violation) => Err(format!("at {} ms, {violation}", world.now)),
+            None => Ok(Summary { tally: std::mem::take(&mut world.tally), fingerprint: fingerprint.finish() }),
+        }
+    }
+}
+
+/// How often each kind of thing has happened.
+type Tally = std::collections::BTreeMap<&'static str, u64>;
+
+#[derive(Debug, PartialEq, Eq)]
+struct Summary {
+    tally: Tally,
+    /// Differs if anything has gone differently.
+    fingerprint: u64,
+}
