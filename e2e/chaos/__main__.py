@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import pathlib
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -20,8 +21,8 @@ from .routes import BOUNDED, ENDLESS, TOPIC, Routes, condition
 
 def is_working(pipeline: dict[str, Any], since: float) -> bool:
     """A status is stale while the operator is away, so it must also show a later checkpoint, or the end."""
-    latest = pipeline["status"].get("lastCheckpoint", {}).get("time")
-    is_fresh = bool(latest) and datetime.datetime.fromisoformat(latest).timestamp() >= since
+    latest = pipeline["status"].get("lastCheckpoint", {})
+    is_fresh = latest.get("success", False) and datetime.datetime.fromisoformat(latest["time"]).timestamp() >= since
     return condition(pipeline, "Ready") and (is_fresh or condition(pipeline, "Succeeded"))
 
 
@@ -40,8 +41,8 @@ def await_working(namespace: str, since: float) -> dict[str, float | None]:
     return after
 
 
-def settle(routes: Routes, scratch: pathlib.Path) -> dict[str, checker.Tally]:
-    """Stops the input and the Pipelines, each of which commits first, and counts."""
+def settle(routes: Routes, scratch: pathlib.Path) -> str:
+    """Stops the input, and the Pipelines once they have caught up. Says what has not happened, if anything."""
 
     def all_are(kind: str, names: list[str]) -> bool:
         found = objects(routes.namespace, "pipelines")
@@ -51,13 +52,15 @@ def settle(routes: Routes, scratch: pathlib.Path) -> dict[str, checker.Tally]:
     routes.feeder.join()
     if not (source := routes.tally(TOPIC, scratch)).is_exact():
         raise RuntimeError(f"the input itself is not what was fed: {source}")
-    with contextlib.suppress(TimeoutError):
+    try:
         until("the backfills", lambda: all_are("Succeeded", BOUNDED))
         for route in ENDLESS:
             until(route, lambda: not routes.tally(route, scratch).lost)  # noqa: B023
             kubectl(routes.namespace, "patch", "pipeline", route, "--type=merge", "-p", '{"spec":{"suspend":true}}')
         until("the pods to stop", lambda: all_are("Suspended", ENDLESS))
-    return {route: routes.tally(route, scratch) for route in ENDLESS + BOUNDED}
+    except TimeoutError as timeout:
+        return f"It {timeout}."
+    return ""
 
 
 def keep_evidence(namespace: str, output: pathlib.Path) -> None:
@@ -99,7 +102,9 @@ def run(seed: int, minutes: float, output: pathlib.Path, cleanup: contextlib.Exi
     for event in objects(world.namespace, "events", "--field-selector=involvedObject.kind=Pipeline"):
         events[event["reason"]] += event.get("series", {}).get("count", 1)
     world.proxy.is_slow = False
-    return report.Result(seed, began, faults, settle(routes, data), ready_after, events)
+    unfinished = settle(routes, data)
+    tallies = {route: routes.tally(route, data) for route in ENDLESS + BOUNDED}
+    return report.Result(seed, began, faults, tallies, ready_after, events, unfinished)
 
 
 def main() -> int:
@@ -111,6 +116,9 @@ def main() -> int:
     if not arguments.minutes > 0:
         parser.error("--minutes must be above 0")
     checker.prove_that_it_can_fail()
+    # So that the faults in progress are undone, and the servers stopped.
+    for ending in [signal.SIGTERM, signal.SIGHUP]:
+        signal.signal(ending, lambda *_: sys.exit(1))
     output = arguments.output / f"seed-{arguments.seed}"
     shutil.rmtree(output, ignore_errors=True)
     output.mkdir(parents=True)

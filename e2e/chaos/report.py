@@ -23,19 +23,24 @@ class Result:
     # For each Pipeline, from the end of the last fault. None if it never was.
     ready_after: dict[str, float | None]
     events: collections.Counter[str]
+    # What the Pipelines have not done when they were to finish and stop.
+    unfinished: str
 
     def passes(self) -> bool:
         is_ready = all(after is not None and after <= READY_WITHIN_SECONDS for after in self.ready_after.values())
-        return bool(self.faults) and is_ready and all(tally.is_exact() for tally in self.tallies.values())
+        is_whole = {fault.kind for fault in self.faults} == set(FAULTS) and not self.unfinished
+        return is_whole and is_ready and all(tally.is_exact() for tally in self.tallies.values())
 
 
 def write(result: Result, directory: pathlib.Path) -> str:
     """Gives the summary."""
     minutes = (max(fault.ended for fault in result.faults) - result.began) / 60
     waits = (f"{name} {'never' if after is None else f'{after:.0f} s'}" for name, after in result.ready_after.items())
+    kinds = len({fault.kind for fault in result.faults})
     summary = [
         f"# Chaos, seed {result.seed}: {'passed' if result.passes() else 'FAILED'}\n",
-        f"{len(result.faults)} faults in {minutes:.1f} minutes. Ready after the last: {', '.join(waits)}.\n",
+        f"{len(result.faults)} faults of {kinds} of {len(FAULTS)} kinds in {minutes:.1f} minutes.",
+        f"Ready after the last: {', '.join(waits)}. {result.unfinished}\n",
         "| Route | Records | Lost | Doubled | Reordered | Corrupted |\n|---|---|---|---|---|---|",
         *(
             f"| {route} | {it.expected:,} | {it.lost} | {it.doubled} | {it.reordered} | {it.corrupted} |"

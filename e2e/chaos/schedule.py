@@ -10,7 +10,7 @@ from .lab import Unavailable
 
 SECONDS_BETWEEN = 7
 # How long a fault waits for another to get out of its way.
-PATIENCE_SECONDS = 25
+PATIENCE_SECONDS = 90
 
 
 @dataclasses.dataclass
@@ -43,11 +43,11 @@ def strike(world: World, kind: str, dice: random.Random) -> Struck | None:
 
 
 def run(world: World, seed: int, seconds: float) -> list[Struck]:
-    """Returns when the last fault is over. Each kind comes once before any comes again."""
+    """Returns when the last fault is over. Each kind comes at least once, and once before any comes again."""
     dice, end, strikes = random.Random(seed), time.time() + seconds, []
     deck: list[str] = []
     with concurrent.futures.ThreadPoolExecutor(32) as threads:
-        while time.time() < end:
+        while time.time() < end or len(strikes) < len(FAULTS):
             deck = deck or dice.sample(list(FAULTS), len(FAULTS))
             strikes.append(threads.submit(strike, world, deck.pop(), random.Random(dice.getrandbits(64))))
             time.sleep(dice.uniform(0, 2 * SECONDS_BETWEEN))

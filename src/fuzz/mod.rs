@@ -5,6 +5,9 @@ mod properties;
 
 use fastrand::Rng;
 
+use crate::format::without_panic;
+use crate::runtime::STACK_BYTES;
+
 /// Bytes that mean something to one parser or another.
 const TOKENS: &[&[u8]] = &[
     b"\"",
@@ -42,14 +45,16 @@ const TOKENS: &[&[u8]] = &[
     b"99999999999999999999999999999999999999999",
 ];
 
-/// Runs `check` with one seed after another. If it panics, the seed is printed.
-pub(crate) fn each_seed(check: impl Fn(&mut Rng)) {
+/// Runs `check` with one seed after another, on a stack like a pipeline thread's. If it panics, the seed is printed.
+pub(crate) fn each_seed(check: impl Fn(&mut Rng) + Sync) {
     let number = |name: &str| std::env::var(name).ok().and_then(|text| text.parse::<u64>().ok());
     let first = number("SEED").unwrap_or(0);
-    for seed in first..first + number("ROUNDS").unwrap_or(1000) {
-        if let Err(cause) = crate::format::without_panic(|| check(&mut Rng::with_seed(seed))) {
-            panic!("{cause}\nTo replay it: make fuzz SEED={seed} ROUNDS=1");
-        }
+    let mut seeds = first..first + number("ROUNDS").unwrap_or(1000);
+    let search = || seeds.find_map(|seed| Some((seed, without_panic(|| check(&mut Rng::with_seed(seed))).err()?)));
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+    if let Some((seed, cause)) = std::thread::scope(|scope| thread.spawn_scoped(scope, search).unwrap().join().unwrap())
+    {
+        panic!("{cause}\nTo replay it: make fuzz SEED={seed} ROUNDS=1");
     }
 }
 

@@ -81,6 +81,20 @@ pub(crate) async fn run(
         .with_identity(pod)
         .with_duration(LEASE_SECONDS)
         .with_grace(RENEW_BEFORE_SECONDS);
+    // After an exit the kubelet would wait ever longer, however soon the API server is back.
+    let reached = async {
+        while client
+            .apiserver_version()
+            .await
+            .inspect_err(|error| warn!("waiting for the API server: {error}"))
+            .is_err()
+        {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    if stop.run_until_cancelled(reached).await.is_none() {
+        return Ok(());
+    }
     let (mut leading, election) = lease.build().await?.watch().await;
     let terms = async {
         while leading.wait_for(|leading| *leading).await.is_ok() {

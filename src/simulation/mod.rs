@@ -44,18 +44,20 @@ struct Scenario {
     seed: u64,
     target: Target,
     flaw: Option<Flaw>,
+    checks_only_records: bool,
     is_traced: bool,
 }
 
 impl Scenario {
     fn of(seed: u64) -> Self {
         let targets = [Target::KafkaV1, Target::S3, Target::KafkaV2, Target::S3, Target::KafkaV1LateEnd];
-        Self { seed, target: targets[(seed % 5) as usize], flaw: None, is_traced: false }
+        Self { seed, target: targets[(seed % 5) as usize], flaw: None, checks_only_records: false, is_traced: false }
     }
 
     /// Runs with faults, heals, and requires that all input arrives. The error is the first violation.
     fn run(self) -> Result<Summary, String> {
         let sim = Sim::new(World::new(self));
+        sim.world().oracle.checks_only_records = self.checks_only_records;
         cluster::start(&sim);
         sim.run();
         let mut world = sim.world();

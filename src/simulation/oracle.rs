@@ -26,6 +26,8 @@ pub(super) struct Oracle {
     /// All that were ever asked for, and the shards that have applied each.
     pub(super) rewinds: Vec<(Rewind, BTreeSet<ShardId>)>,
     allows_doubles: bool,
+    /// A wrong checkpoint is let through, to see what it does to the records.
+    pub(super) checks_only_records: bool,
     pub(super) doubled: u64,
     /// When the last request that is on its way will land.
     pub(super) last_arrival: Millis,
@@ -48,6 +50,7 @@ impl Oracle {
             latest: BTreeMap::new(),
             rewinds: Vec::new(),
             allows_doubles,
+            checks_only_records: false,
             doubled: 0,
             last_arrival: 0,
             violation: None,
@@ -84,7 +87,8 @@ impl Oracle {
         let Some(checkpoint) = checkpoint else { return Ok(()) };
         for (partition, ledger) in self.partitions.iter_mut().enumerate() {
             let stored = position(&checkpoint.positions, partition);
-            if shard_of(partition, self.shards) == shard
+            if !self.checks_only_records
+                && shard_of(partition, self.shards) == shard
                 && (stored > ledger.next || (stored < ledger.next && !self.allows_doubles))
             {
                 return Err(format!("partition {partition} is at {}, and its checkpoint says {stored}", ledger.next));
@@ -101,7 +105,7 @@ impl Oracle {
         let (epoch, id, applied) = last.map_or((0, 0, 0), |last| (last.epoch, last.checkpoint_id, last.rewinds.len()));
         let is_own = last
             .is_some_and(|last| (&last.owner, last.epoch, &last.rewinds) == (&next.owner, next.epoch, &next.rewinds));
-        if next.checkpoint_id != id + 1 || !(is_own || next.epoch > epoch) {
+        if !self.checks_only_records && (next.checkpoint_id != id + 1 || !(is_own || next.epoch > epoch)) {
             return Err(format!(
                 "checkpoint {} of epoch {} follows {id} of epoch {epoch}",
                 next.checkpoint_id, next.epoch

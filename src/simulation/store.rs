@@ -91,7 +91,13 @@ impl World {
         {
             self.oracle.fail(format!("{name} is published without a commit, or a second time with other bytes"));
         }
-        self.store.pending.remove(name);
+        let directory = &name[..name.rfind('/').map_or(0, |slash| slash + 1)];
+        if self.store.pending.remove(name).is_some()
+            && let Some(earlier) =
+                self.store.pending.keys().find(|other| other.starts_with(directory) && other.as_str() < name)
+        {
+            self.oracle.fail(format!("{name} is published before {earlier}"));
+        }
         self.store.put(name, file);
         true
     }
@@ -159,7 +165,7 @@ pub(super) async fn open(link: &Link, slot: Slot) -> Result<Opened, Problem> {
 struct Writer {
     committer: Committer<Client>,
     epoch: u64,
-    /// One for each partition.
+    /// By partition, each of which has a directory.
     files: BTreeMap<usize, Vec<Item>>,
     begun: u64,
 }
@@ -182,7 +188,9 @@ impl SinkWriter for Writer {
 
     async fn commit(&mut self, document: Vec<u8>) -> CommitOutcome {
         let (store, mut files) = (Arc::clone(&self.committer.store), Vec::new());
-        for (partition, items) in std::mem::take(&mut self.files) {
+        let written = std::mem::take(&mut self.files);
+        for items in written.values().flat_map(|items| items.chunks(items.len().div_ceil(2))) {
+            let partition = items[0].0;
             self.begun += 1;
             let number = format!("{:04}-{}", self.begun, store.0.sim.world().dice.u32(..));
             let name = format!("{PUBLISHED}{partition}/{:04}-{number}", self.epoch);
@@ -193,6 +201,7 @@ impl SinkWriter for Writer {
             }
             files.push(file);
         }
+        store.0.sim.world().dice.shuffle(&mut files);
         let outcome = self.committer.commit(files.clone(), &document).await;
         if matches!(outcome, CommitOutcome::Unknown(_)) && store.0.sim.world().has(Flaw::FencedWriterDeletes) {
             for file in files {

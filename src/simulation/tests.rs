@@ -60,21 +60,30 @@ fn a_seed_replays_exactly() {
 fn each_flaw_is_found() {
     let (kafka, all) = ([Target::KafkaV1, Target::KafkaV2], [Target::KafkaV1, Target::KafkaV2, Target::S3]);
     let flaws: [(Flaw, &[Target], &str); 5] = [
-        (Flaw::NoFencing, &all, "follows"),
+        (Flaw::NoFencing, &all, "is doubled"),
         (Flaw::AcknowledgesEarly, &all, "before that was durable"),
-        (Flaw::TakesUnknownForAbort, &all, "follows"),
-        (Flaw::RestoresFromStableOffset, &kafka, "follows"),
+        (Flaw::TakesUnknownForAbort, &all, "is doubled"),
+        (Flaw::RestoresFromStableOffset, &kafka, "is doubled"),
         (Flaw::FencedWriterDeletes, &[Target::S3], "deleted before it was published"),
     ];
     for (flaw, targets, violation) in flaws {
         for &target in targets {
-            let run = |seed: u64, flaw: Option<Flaw>| Scenario { target, flaw, ..Scenario::of(seed) }.run();
+            let run = |seed: u64, flaw: Option<Flaw>| {
+                Scenario { target, flaw, checks_only_records: true, ..Scenario::of(seed) }.run()
+            };
             let seed = (0..2000).find(|seed| run(*seed, Some(flaw)).is_err_and(|found| found.contains(violation)));
             let seed = seed.unwrap_or_else(|| panic!("{flaw:?} goes unnoticed with {target:?}"));
             println!("{flaw:?} with {target:?}, seed {seed}: {}", run(seed, Some(flaw)).unwrap_err());
             run(seed, None).unwrap();
         }
     }
+}
+
+#[test]
+fn a_gap_in_the_output_is_a_loss_even_where_doubles_are_allowed() {
+    let mut oracle = oracle::Oracle::new(1, 1, true);
+    oracle.committed(crate::model::ShardId(0), &[(0, 0), (0, 0), (0, 2)], None);
+    assert_eq!((oracle.doubled, oracle.violation.as_deref()), (1, Some("shard 0: record 0/1 is lost")));
 }
 
 #[test]

@@ -58,13 +58,6 @@ pub(super) fn exact(text: &str) -> Option<Value> {
     (is_safe || Decimal::of(double)? == Decimal::parse(text)?).then(|| Value::from_f64_or_zero(double))
 }
 
-/// The nearest float, if this is a number that would be kept as its digits.
-pub(super) fn nearest_if_inexact(text: &str) -> Option<f64> {
-    let is_kept = is_a_name(text)
-        || (text.starts_with(|first: char| first == '-' || first.is_ascii_digit()) && exact(text).is_none());
-    text.parse().ok().filter(|_| is_kept)
-}
-
 pub(super) fn is_integer(text: &str) -> bool {
     text.strip_prefix('-').unwrap_or(text).bytes().all(|byte| byte.is_ascii_digit())
 }

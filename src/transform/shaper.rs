@@ -217,7 +217,7 @@ impl Transform for Shaper {
         let payload = record.payload.as_deref().filter(|_| self.reads_value);
         let (value, shape) = self.decode(("value", self.value), payload, &mut verbatim)?;
         let results = match program {
-            Some(program) => program.run(value, &key, record, object)?,
+            Some(program) => program.run(value, &key, record, object, &mut verbatim)?,
             None => vec![Remapped { value, is_changed: false, is_tombstone: false, envelope: Envelope::default() }],
         };
         let decoded = Decoded { record, object, verbatim, shape };

@@ -61,7 +61,7 @@ fn assert_stays_inside(namespace: &Namespace, spec: Value, heal: impl Fn()) {
         .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok())
         .unwrap();
     println!("peak resident memory: {} MiB", peak / 1024);
-    assert_eq!(namespace.restarts(), 0, "the kernel has ended it");
+    assert!(peak < 256 << 10 && namespace.restarts() == 0, "{peak} KiB, and {} restarts", namespace.restarts());
 }
 
 #[test]

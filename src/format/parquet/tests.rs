@@ -45,7 +45,7 @@ fn file(rows: i64, row_group_bytes: usize) -> (Bytes, usize) {
 fn read(file: &Bytes, passed: u64) -> (Vec<u64>, Vec<Range<u64>>) {
     let fetched = Arc::default();
     let mut framer = ParquetFramer::open(Watched(file.clone(), Arc::clone(&fetched)), passed, 1 << 20).unwrap();
-    let number = |text: &[u8]| String::from_utf8_lossy(&text[5..20]).split(',').next().unwrap().parse().unwrap();
+    let number = |text: &[u8]| String::from_utf8_lossy(&text[5..]).split(',').next().unwrap().parse().unwrap();
     let numbers =
         std::iter::from_fn(|| framer.next_record().unwrap()).map(|row| number(&row.payload.unwrap())).collect();
     (numbers, fetched.lock().clone())
@@ -102,4 +102,27 @@ fn an_enum_is_read_as_its_name() {
     group.close().unwrap();
     let mut framer = ParquetFramer::open(Bytes::from(file.into_inner().unwrap()), 0, 100).unwrap();
     assert_eq!(framer.next_record().unwrap().unwrap().payload.unwrap(), &br#"{"state":"PAID"}"#[..]);
+}
+
+#[test]
+fn resuming_at_a_fuzzed_row_gives_the_rest() {
+    let columns =
+        vec![Column::new("n", ColumnType::Int64), Column::new("list", ColumnType::List(Box::new(ColumnType::Int64)))];
+    let table = Table { version: String::new(), columns };
+    crate::fuzz::each_seed(|dice| {
+        let row = |number: i64| {
+            Cell::Group(vec![Cell::Integer(number), Cell::Group(vec![Cell::Integer(7); dice.usize(..3)])])
+        };
+        let rows: Vec<Cell> = (0..30).map(row).collect();
+        let batch = arrays::batch(&table, &Vec::from_iter(&rows)).unwrap();
+        let layout = parquet::file::properties::WriterProperties::builder()
+            .set_max_row_group_row_count(Some(dice.usize(4..40)))
+            .set_write_batch_size(2)
+            .set_data_page_row_count_limit(dice.usize(1..10));
+        let mut writer =
+            parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), Some(layout.build())).unwrap();
+        writer.write(&batch).unwrap();
+        let passed = dice.u64(..=30);
+        assert!(read(&writer.into_inner().unwrap().into(), passed).0.into_iter().eq(passed..30));
+    });
 }

@@ -4,7 +4,7 @@ use vrl::prelude::*;
 
 use super::super::json;
 use super::super::verbatim::Verbatim;
-use super::guards::Guard;
+use super::guards::{Guard, UNREDACTED};
 
 pub(super) fn all() -> Vec<Box<dyn Function>> {
     let amend = |stock: Box<dyn Function>| -> Box<dyn Function> {
@@ -81,11 +81,7 @@ impl Function for Amended {
         match self.amendment {
             Amendment::NoFiles => compile(arguments),
             Amendment::NewString => Ok(ToString(compile(arguments)?).as_expr()),
-            Amendment::OnlyMatches => {
-                let (value, stock) = (arguments.required("value"), compile(arguments)?);
-                // The value is found twice, which `del` would not allow.
-                Ok(if value.type_def(state).is_pure() { Redact { value, stock }.as_expr() } else { stock })
-            }
+            Amendment::OnlyMatches => Ok(Redact(compile(arguments)?).as_expr()),
             Amendment::ExactNumbers => {
                 let value = arguments.required("value");
                 Ok(ParseJson { value, result: compile(arguments)?.type_def(state) }.as_expr())
@@ -129,20 +125,17 @@ impl FunctionExpression for ParseJson {
 }
 
 #[derive(Clone, Debug)]
-struct Redact {
-    value: Box<dyn Expression>,
-    stock: Box<dyn Expression>,
-}
+struct Redact(Box<dyn Expression>);
 
 impl FunctionExpression for Redact {
     fn resolve(&self, context: &mut Context) -> Resolved {
-        let (before, mut after) = (self.value.resolve(context)?, self.stock.resolve(context)?);
-        restore_unmatched(&before, &mut after);
+        let mut after = self.0.resolve(context)?;
+        UNREDACTED.take().iter().for_each(|before| restore_unmatched(before, &mut after));
         Ok(after)
     }
 
     fn type_def(&self, state: &TypeState) -> TypeDef {
-        self.stock.type_def(state)
+        self.0.type_def(state)
     }
 }
 

@@ -1,11 +1,30 @@
 //! Functions that no program can name. Each passes a value on, unless what comes next would mishandle it.
 
+use std::cell::{Cell, RefCell};
+
 use vrl::prelude::*;
 
-use super::super::{DEEPEST, number, too_deep};
+use super::super::verbatim::{Kept, Verbatim};
+use super::super::{DEEPEST, too_deep};
 
 /// Each separator in a key is one more level.
 const LONGEST_FLAT_KEY: usize = 4096;
+
+// VRL gives a function nothing of its caller's.
+thread_local! {
+    /// That of the record which this thread is transforming.
+    static VERBATIM: RefCell<Verbatim> = RefCell::default();
+    /// What `redact` was last given.
+    pub(super) static UNREDACTED: Cell<Option<Value>> = const { Cell::new(None) };
+}
+
+/// Lets the guards know a record's kept values while `run` runs. It must not panic.
+pub(super) fn knowing<T>(verbatim: &mut Verbatim, run: impl FnOnce() -> T) -> T {
+    VERBATIM.with_borrow_mut(|lent| std::mem::swap(lent, verbatim));
+    let result = run();
+    VERBATIM.with_borrow_mut(|lent| std::mem::swap(lent, verbatim));
+    result
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Guard {
@@ -19,11 +38,13 @@ pub(super) enum Guard {
     Tags,
     Brackets,
     FlatKeys,
+    /// Keeps a copy, from which what `redact` has not matched is restored.
+    Unredacted,
 }
 
 impl Guard {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Term, Self::Factor, Self::Compared, Self::Tags, Self::Brackets, Self::FlatKeys];
+    pub(super) const ALL: [Self; 7] =
+        [Self::Term, Self::Factor, Self::Compared, Self::Tags, Self::Brackets, Self::FlatKeys, Self::Unredacted];
 
     /// The guard for a function's `value`.
     pub(super) fn before(function: &str) -> Option<Self> {
@@ -31,24 +52,31 @@ impl Guard {
             "parse_xml" => Some(Self::Tags),
             "parse_ruby_hash" => Some(Self::Brackets),
             "unflatten" => Some(Self::FlatKeys),
+            "redact" => Some(Self::Unredacted),
             _ => None,
         }
     }
 
     pub(super) fn name(self) -> &'static str {
-        ["a term", "a factor", "a comparison", "XML", "a hash", "flat keys"][self as usize]
+        ["a term", "a factor", "a comparison", "XML", "a hash", "flat keys", "a secret"][self as usize]
     }
 
     /// `Interrupted` is the one error that `??` cannot turn into a wrong result.
     fn check(self, value: Value) -> Resolved {
-        let kept =
-            || if let Value::Bytes(_) = value { value.to_str().and_then(number::nearest_if_inexact) } else { None };
+        let kept = || -> Option<f64> {
+            let is_kept = VERBATIM.with_borrow(|verbatim| verbatim.kind_of(&value)) == Some(Kept::Number);
+            value.to_str().filter(|_| is_kept)?.parse().ok()
+        };
         let bytes = value.as_bytes().map_or(&[][..], |bytes| bytes);
         let is_too_deep = match self {
             Self::Term if kept().is_some() => return Err(ExpressionError::Interrupted),
             Self::Factor if value.is_bytes() => return Err(ExpressionError::Interrupted),
             Self::Compared => return Ok(kept().filter(|float| !float.is_nan()).map_or(value, Value::from_f64_or_zero)),
             Self::Term | Self::Factor => false,
+            Self::Unredacted => {
+                UNREDACTED.set(Some(value.clone()));
+                false
+            }
             Self::Tags => nests_too_deep(bytes.windows(2).map(|pair| match pair {
                 b"</" | b"/>" => -1,
                 b"<!" | b"<?" => 0,
@@ -105,9 +133,10 @@ impl Function for Guard {
 
     fn compile(&self, state: &TypeState, _: &mut FunctionCompileContext, arguments: ArgumentList) -> Compiled {
         let value = arguments.required("value");
+        let kind = value.type_def(state);
         // A string that the program knows to be one is meant to be repeated.
-        let guard = if *self == Self::Factor && value.type_def(state).is_bytes() { Self::Term } else { *self };
-        Ok(Guarded { guard, value }.as_expr())
+        let guard = if *self == Self::Factor && kind.is_bytes() { Self::Term } else { *self };
+        Ok(Guarded { guard, constant: value.resolve_constant(state), kind, value }.as_expr())
     }
 }
 
@@ -115,6 +144,9 @@ impl Function for Guard {
 struct Guarded {
     guard: Guard,
     value: Box<dyn Expression>,
+    /// The compiler must know as much as it would without the guard.
+    constant: Option<Value>,
+    kind: TypeDef,
 }
 
 impl FunctionExpression for Guarded {
@@ -122,7 +154,11 @@ impl FunctionExpression for Guarded {
         self.guard.check(self.value.resolve(context)?)
     }
 
-    fn type_def(&self, state: &TypeState) -> TypeDef {
-        self.value.type_def(state)
+    fn as_value(&self) -> Option<Value> {
+        self.constant.clone()
+    }
+
+    fn type_def(&self, _: &TypeState) -> TypeDef {
+        self.kind.clone()
     }
 }

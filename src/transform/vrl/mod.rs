@@ -18,6 +18,7 @@ use vrl::value::kind::Collection;
 use vrl::value::{Kind, ObjectMap, Value};
 
 use self::target::Target;
+use super::verbatim::Verbatim;
 use super::{envelope, guarded};
 use crate::api::PayloadFormat;
 use crate::model::{Record, SourceObject};
@@ -96,6 +97,7 @@ impl Program {
         key: &Value,
         record: &Record<'_>,
         object: Option<&SourceObject>,
+        verbatim: &mut Verbatim,
     ) -> Result<Vec<Remapped>, String> {
         let fact = |name: &str| match name {
             "key" => key.clone(),
@@ -109,7 +111,9 @@ impl Program {
         };
         let metadata: ObjectMap = self.metadata.iter().map(|name| ((*name).into(), fact(name))).collect();
         let mut target = Target::new(value, metadata);
-        let ended = guarded(|| Ok(Runtime::default().resolve(&mut target, &self.compiled, &self.timezone)));
+        let ended = guards::knowing(verbatim, || {
+            guarded(|| Ok(Runtime::default().resolve(&mut target, &self.compiled, &self.timezone)))
+        });
         match ended.map_err(|cause| format!("the transform failed: {cause}"))? {
             Ok(_) => target.into_records(key),
             Err(Terminate::Abort(ExpressionError::Abort { .. })) => Ok(Vec::new()),
