@@ -177,7 +177,7 @@ fn an_assignment_is_complete_and_balanced_and_moves_the_fewest_shards() {
         let skew = dice.usize(1..=40);
         let before: BTreeMap<ShardId, &str> = shards
             .iter()
-            .filter_map(|shard| (dice.u8(..9) > 0).then(|| (*shard, names[dice.usize(..skew)].as_str())))
+            .filter_map(|shard| (dice.u8(..9) > 0).then_some((*shard, names[dice.usize(..skew)].as_str())))
             .collect();
         let after = assign(&shards, &pods, &before);
         let held = |owners: &BTreeMap<ShardId, &str>| {

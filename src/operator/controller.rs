@@ -25,6 +25,7 @@ use super::link::Link;
 use super::reconcile::{self, Provision};
 use super::recorder::WriteBudget;
 use super::resources::MANAGED;
+use super::rewatch::Rewatch;
 use super::silence::Silence;
 use super::stored::StoredPipeline;
 use super::{Settings, demand::demand, instruments::Instruments, upgrades::Upgrades};
@@ -94,6 +95,7 @@ pub(super) async fn run(client: Client, settings: Settings, instruments: Instrum
     };
     Controller::for_stream(pipeline_changes.predicate_filter(matters, Default::default()), pipelines.clone())
         .with_config(controller::Config::default().concurrency(CONCURRENT_RECONCILES))
+        .trigger_backoff(Rewatch)
         .owns_stream(deployment_changes)
         .owns_stream(changes::<PartialObjectMeta<ConfigMap>>(&scope, managed.clone()).touched_objects())
         .owns_stream(changes::<PartialObjectMeta<PodDisruptionBudget>>(&scope, managed).touched_objects())
@@ -148,7 +150,7 @@ fn changes<K: Watched>(
     } else {
         Api::all(scope.client.clone())
     };
-    watcher(api, config).default_backoff().modify(|object| object.meta_mut().managed_fields = None)
+    watcher(api, config).backoff(Rewatch).modify(|object| object.meta_mut().managed_fields = None)
 }
 
 fn cached<K: Watched>(

@@ -18,12 +18,15 @@ use crate::ports::{Setback, WriteError};
 const TRANSACTION_TIMEOUT: Millis = 8000;
 const TRIES: usize = 3;
 
+/// The transaction, the key and the value.
+type StateRecord = (usize, &'static [u8], Vec<u8>);
+
 #[derive(Default)]
 pub(super) struct Broker {
     coordinators: BTreeMap<Slot, Coordinator>,
     transactions: Vec<Transaction>,
-    /// Each slot's partition of the checkpoint topic: the transaction, the key and the value at each offset.
-    states: BTreeMap<Slot, Vec<(usize, &'static [u8], Vec<u8>)>>,
+    /// Each slot's partition of the checkpoint topic, by offset.
+    states: BTreeMap<Slot, Vec<StateRecord>>,
     output: Vec<(usize, Item)>,
 }
 
