@@ -163,24 +163,32 @@ def operator_frozen(strike: Strike) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def stopped(daemon: str) -> Iterator[None]:
+    """Kills one of the lab's Kubernetes processes, and starts it again afterwards."""
+    noted = STATE / f"log/{daemon}.pid"
+    process = int(noted.read_text())
+    command = pathlib.Path(f"/proc/{process}/cmdline").read_text().split("\0")[:-1]
+    if command[:1] != [daemon]:
+        raise RuntimeError(f"process {process} is not the lab's {daemon}")
+    os.kill(process, signal.SIGKILL)
+    try:
+        yield
+    finally:
+        with (STATE / f"log/{daemon}").open("a") as log:
+            again = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        noted.write_text(str(again.pid))
+
+
 @fault(3, 15)
 def api_server_killed(strike: Strike) -> Iterator[None]:
-    with strike.world.alone("the API server"):
-        noted = STATE / "log/kube-apiserver.pid"
-        process = int(noted.read_text())
-        command = pathlib.Path(f"/proc/{process}/cmdline").read_text().split("\0")[:-1]
-        if command[:1] != ["kube-apiserver"]:
-            raise RuntimeError(f"process {process} is not the lab's API server")
-        os.kill(process, signal.SIGKILL)
-        try:
-            yield
-        finally:
-            with (STATE / "log/kube-apiserver").open("a") as log:
-                again = subprocess.Popen(
-                    command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-                )
-            noted.write_text(str(again.pid))
-            until("the API server", lambda: kubectl("default", "get", "--raw", "/readyz"))
+    """Kubernetes' own clients go with it. Left running, they back off for up to two minutes and start no pod."""
+    with strike.world.alone("the API server"), contextlib.ExitStack() as undo:
+        for client in ["kubelet", "kube-scheduler", "kube-controller-manager"]:
+            undo.enter_context(stopped(client))
+        undo.callback(until, "the API server", lambda: kubectl("default", "get", "--raw", "/readyz"))
+        undo.enter_context(stopped("kube-apiserver"))
+        yield
 
 
 @fault(2, 15)

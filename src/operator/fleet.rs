@@ -49,6 +49,11 @@ impl Worker {
         !self.pod.is_terminating && self.report.as_ref().is_some_and(|report| report.ready && !report.draining)
     }
 
+    /// Its own word can come before the watch's.
+    fn is_leaving(&self) -> bool {
+        self.pod.is_terminating || self.report.as_ref().is_some_and(|report| report.draining)
+    }
+
     /// It may hold shards from an earlier operator.
     fn is_unknown(&self) -> bool {
         self.pod.is_ready && self.report.is_none() && self.silence.is_none()
@@ -160,7 +165,7 @@ impl Fleet {
         let serving = self.holders().into_iter().filter(|(_, (_, held))| is_serving(held));
         let served_by = serving.map(|(shard, (worker, _))| (shard, worker.pod.name.clone())).collect();
         for (shard, pod) in std::mem::replace(&mut self.served_by, served_by) {
-            if self.workers.get(&pod).is_none_or(|worker| worker.pod.is_terminating) {
+            if self.workers.get(&pod).is_none_or(Worker::is_leaving) {
                 self.moving.entry(shard).or_insert(now);
             }
         }

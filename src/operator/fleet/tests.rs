@@ -91,6 +91,16 @@ fn an_evicted_pod_that_lets_go_between_two_reports_makes_a_planned_move_and_a_cr
 }
 
 #[test]
+fn a_pod_that_lets_go_before_the_watch_shows_its_eviction_makes_a_planned_move() {
+    let mut fleet = fleet(2, [worker("a", &[0]), worker("b", &[1])]);
+    assert_eq!(plan(&mut fleet), "a: 0, b: 1");
+    let report = fleet.workers.get_mut("b").unwrap().report.as_mut().unwrap();
+    (report.draining, report.shards) = (true, BTreeMap::new());
+    assert_eq!(plan(&mut fleet), "a: 0 1*, b:");
+    assert!(fleet.moving.contains_key(&ShardId(1)));
+}
+
+#[test]
 fn a_pod_that_was_given_up_loses_its_shards_at_once() {
     let mut fleet =
         fleet(2, [worker("a", &[0]), Worker { report: None, silence: Some("timed out".into()), ..worker("b", &[]) }]);
