@@ -44,7 +44,8 @@ def strike(world: World, kind: str, dice: random.Random) -> Struck | None:
 
 def run(world: World, seed: int, seconds: float) -> list[Struck]:
     """Returns when the last fault is over. Each kind comes at least once, and once before any comes again."""
-    dice, end, strikes = random.Random(seed), time.time() + seconds, []
+    dice, end = random.Random(seed), time.time() + seconds
+    strikes: list[concurrent.futures.Future[Struck | None]] = []
     deck: list[str] = []
     with concurrent.futures.ThreadPoolExecutor(32) as threads:
         while time.time() < end or len(strikes) < len(FAULTS):
