@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-/// Each module, and the others that it may use. All may use `telemetry`.
+/// Each module, and the others that it may use. All may use `telemetry`, and their tests `testing` and `fuzz`.
 const LAYERS: &[(&str, &[&str])] = &[
     ("model", &[]),
     ("api", &["model"]),
@@ -26,7 +26,7 @@ fn modules_use_only_the_layers_below_them() {
             for found in path.captures_iter(&std::fs::read_to_string(&file).unwrap()) {
                 let used = &found[1];
                 assert!(
-                    allowed.contains(&used) || [layer, "telemetry", "testing"].contains(&used),
+                    allowed.contains(&used) || [layer, "telemetry", "testing", "fuzz"].contains(&used),
                     "{} uses {used}",
                     file.display()
                 );
