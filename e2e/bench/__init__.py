@@ -1,0 +1,1 @@
+"""Runs Penstock beside its peers on the same data and cores, checks each output, and reports the ratios."""

@@ -1,0 +1,61 @@
+"""python3 -m bench --output DIRECTORY [WORKLOAD...], inside the lab. See docs/benchmarks.md."""
+
+import argparse
+import contextlib
+import importlib
+import os
+import pathlib
+import signal
+import sys
+import time
+
+from . import chart
+from .harness import Bench
+
+# Each workload's module, which has `run(bench: Bench) -> None`. Workloads of one module share their runs.
+WORKLOADS = {
+    "mirror": "mirror",
+    "mirror-records": "mirror",
+    "start": "mirror",
+    "transform": "transform",
+    "archive": "archive",
+    "backfill": "backfill",
+    "growth": "growth",
+    "idle": "idle",
+    "handover": "handover",
+    "operator": "operator_scale",
+}
+
+
+def positive(variable: str, default: int) -> int:
+    text = os.environ.get(variable) or str(default)
+    if not text.isdecimal() or int(text) == 0:
+        sys.exit(f"bench: {variable} must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="bench")
+    parser.add_argument("--output", type=pathlib.Path, required=True, help="for the results, the chart and the logs")
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; by default, all")
+    arguments = parser.parse_args()
+    chosen = arguments.workloads or list(WORKLOADS)
+    if unknown := [name for name in chosen if name not in WORKLOADS]:
+        parser.error(f"there is no workload {unknown[0]}: choose from {', '.join(WORKLOADS)}")
+    modules = [importlib.import_module(f".{name}", __package__) for name in dict.fromkeys(map(WORKLOADS.get, chosen))]
+    # So that the movers and the broker are stopped, and the lab gets its cores back.
+    for ending in [signal.SIGTERM, signal.SIGHUP]:
+        signal.signal(ending, lambda *_: sys.exit(1))
+    began = time.monotonic()
+    with contextlib.ExitStack() as cleanup:
+        bench = Bench(arguments.output, chosen, positive("RECORDS", 4_000_000), positive("REPEATS", 3), cleanup)
+        for module in modules:
+            module.run(bench)
+            bench.results.save()
+    chart.draw(bench.results, arguments.output / "chart.svg")
+    print(f"\n{bench.results.summary()}\n\n{bench.results.path}, after {(time.monotonic() - began) / 60:.1f} minutes")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,84 @@
+"""The benchmark's own Kafka broker. Unlike the lab's, it has the optimising compiler."""
+
+import pathlib
+import socket
+
+from chaos.lab import IP, Unavailable, run, until
+from chaos.servers import JAVA
+from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.cimpl import NewTopic
+
+from .process import OTHER_CORES, Process
+
+
+def free_port() -> int:
+    with socket.create_server((IP, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class Broker:
+    def __init__(self, data: pathlib.Path, logs: pathlib.Path) -> None:
+        self.bootstrap, controller = f"{IP}:{free_port()}", f"{IP}:{free_port()}"
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "listeners": f"PLAINTEXT://{self.bootstrap},CONTROLLER://{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"1@{controller}",
+            "log.dirs": data / "kafka",
+            "auto.create.topics.enable": "false",
+            "group.initial.rebalance.delay.ms": 0,
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 4,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 4,
+            "socket.send.buffer.bytes": -1,
+            "socket.receive.buffer.bytes": -1,
+            # A checked output goes at once, so that the kernel does not write it out during the next run.
+            "log.segment.delete.delay.ms": 0,
+            "log.initial.task.delay.ms": 0,
+        }
+        properties = data / "kafka.properties"
+        properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        run(*JAVA, "kafka.tools.StorageTool", "format", "-c", str(properties), "-t", "cGVuc3RvY2stYmVuY2gtMQ")
+        java = ["java", "-Xms2g", "-Xmx2g", "-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+        self.process = Process([*java, "kafka.Kafka", str(properties)], logs / "broker.log", OTHER_CORES)
+        self.admin = AdminClient({"bootstrap.servers": self.bootstrap, "log_level": 0})
+
+    def await_ready(self) -> None:
+        def answers() -> bool:
+            self.process.require_no_failure()
+            try:
+                return bool(self.admin.list_topics(timeout=1).brokers)
+            except KafkaException as error:
+                raise Unavailable(error) from error
+
+        until("the broker", answers)
+
+    def create(self, topic: str, partitions: int) -> None:
+        """Returns when every partition has a leader that answers."""
+        self.admin.create_topics([NewTopic(topic, partitions, 1)])[topic].result()
+        until(f"the topic {topic}", lambda: self.ends(topic, partitions))
+
+    def delete(self, name: str) -> None:
+        """Deletes every topic that has `name` in its own, and so a mover's internal topics with its output."""
+        if topics := [topic for topic in self.admin.list_topics(timeout=60).topics if name in topic]:
+            for deleted in self.admin.delete_topics(topics).values():
+                deleted.result()
+
+    def ends(self, topic: str, partitions: int, committed: bool = False) -> list[int]:
+        """Each partition's high watermark or, if `committed`, its last stable offset. Markers take offsets too."""
+        query = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in range(partitions)}
+        level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
+        try:
+            answers = self.admin.list_offsets(query, isolation_level=level, request_timeout=60)
+            return [answers[partition].result().offset for partition in query]
+        except KafkaException as error:
+            raise Unavailable(error) from error
+
+    def consumed(self, group: str) -> int:
+        """The sum of a consumer group's offsets."""
+        answer = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
+        return sum(max(partition.offset, 0) for partition in answer.topic_partitions)
