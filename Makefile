@@ -1,7 +1,7 @@
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 IMAGE ?= localhost/penstock:$(VERSION)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-SCRIPTS := .ci/run e2e/lab $(wildcard e2e/*.sh e2e/image/*.sh e2e/lab.d/*.sh e2e/lab.d/bin/*)
+SCRIPTS := .ci/run e2e/lab $(wildcard e2e/*.sh e2e/bench/peers/*.sh e2e/image/*.sh e2e/lab.d/*.sh e2e/lab.d/bin/*)
 
 MINUTES ?= 30
 SEED ?= 1
@@ -39,11 +39,17 @@ chaos:
 	e2e/lab install
 	$(CHAOS) --minutes $(MINUTES) --seed $(SEED)
 
-## Peak memory of a release build, as objects grow and multiply.
+## A release build beside its peers: `make bench BENCH=mirror`. `BENCH=memory` is peak memory as objects grow and multiply.
 bench:
 	e2e/lab up
+ifeq ($(BENCH),memory)
 	cargo bench --locked --bench memory --no-run
 	e2e/lab exec cargo bench --locked --offline --bench memory
+else
+	e2e/bench/peers/fetch.sh
+	cargo build --locked --release --bin penstock --bench bare
+	e2e/lab exec env PYTHONPATH=e2e python3 -B -m bench --output $(TARGET)/bench $(BENCH)
+endif
 
 lint:
 	e2e/lab tools
@@ -53,7 +59,7 @@ lint:
 	e2e/lab tools helm lint --strict charts/penstock
 	e2e/lab tools ruff check --no-cache e2e
 	e2e/lab tools ruff format --no-cache --check e2e
-	e2e/lab tools mypy --cache-dir=$(TARGET)/mypy --config-file=e2e/pyproject.toml e2e/peers e2e/chaos
+	e2e/lab tools mypy --cache-dir=$(TARGET)/mypy --config-file=e2e/pyproject.toml e2e/peers e2e/chaos e2e/bench
 
 ## An image archive, with no container engine.
 image:

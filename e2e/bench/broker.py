@@ -3,11 +3,12 @@
 import pathlib
 import socket
 
-from chaos.lab import IP, Unavailable, run, until
-from chaos.servers import JAVA
 from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
+
+from chaos.lab import IP, Unavailable, run, until
+from chaos.servers import JAVA
 
 from .process import OTHER_CORES, Process
 
