@@ -43,7 +43,7 @@ class Api:
     def open(self, method: str, path: str, body: Object | None = None) -> Iterator[http.client.HTTPResponse]:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         with contextlib.closing(http.client.HTTPConnection(self.address)) as connection:
-            connection.request(method, path, body and json.dumps(body), {"Content-Type": kind})
+            connection.request(method, path, json.dumps(body) if body else None, {"Content-Type": kind})
             response = connection.getresponse()
             if response.status == 404:
                 raise FileNotFoundError(path)
