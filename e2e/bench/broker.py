@@ -4,7 +4,7 @@ import pathlib
 import socket
 
 from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from chaos.lab import IP, Unavailable, run, until
@@ -35,6 +35,8 @@ class Broker:
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
             "transaction.state.log.num.partitions": 4,
+            # On a busy core it could miss its heartbeats, and its partitions would lose their leader.
+            "broker.session.timeout.ms": 600_000,
             "socket.send.buffer.bytes": -1,
             "socket.receive.buffer.bytes": -1,
             # A checked output goes at once, so that the kernel does not write it out during the next run.

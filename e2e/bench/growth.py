@@ -20,7 +20,7 @@ def run(bench: Bench) -> None:
         "1000_partitions": (1000, False, MOVER_CORES),
     }
     for mover in bench.turns([OURS]):
-        figures = {}
+        figures: dict[str, float] = {}
         for case, (partitions, masks, cores) in cases.items():
             given = bench.input(bench.fewer_records if masks else bench.records, partitions)
             route = Route(bench.name(f"growth-{case.replace('_', '-')}"), given.topic, masks)

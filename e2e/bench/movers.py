@@ -56,10 +56,13 @@ def log_of(bench: Bench, name: str, instance: str = "") -> pathlib.Path:
 def java(bench: Bench, peer: str, main: str, name: str, instance: str, settings: Settings) -> Process:
     properties = bench.scratch / f"{name}-{instance}.properties"
     properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    # Flink's S3 plugin is loaded only where it is used, and last, since it has copies of other libraries.
+    jars = sorted((PEERS / peer / "libs").iterdir(), key=lambda jar: ("s3-fs" in jar.name, jar))
+    classes = [PEERS / peer / "classes", *(jar for jar in jars if "s3-fs" not in jar.name or "job.files" in settings)]
     options = [
         f"-Dorg.slf4j.simpleLogger.defaultLogLevel={os.environ.get('PEER_LOG', 'warn')}",
         f"-Djava.io.tmpdir={bench.scratch}",
-        *("-cp", f"{PEERS}/{peer}/classes:{PEERS}/{peer}/libs/*"),
+        *("-cp", ":".join(map(str, classes))),
     ]
     return Process([*JAVA, *options, main, str(properties)], log_of(bench, name, instance), MOVER_CORES)
 
@@ -82,11 +85,12 @@ def mirrormaker(bench: Bench, route: Route, instance: str = "", more: Settings |
         "target.exactly.once.source.support": "enabled",
         "dedicated.mode.enable.internal.rest": "true",
         "listeners": f"http://127.0.0.1:{free_port()}",
+        "target.plugin.discovery": "service_load",
         "tasks.max": 1,
         "replication.factor": 1,
         **{f"{kind}.storage.replication.factor": 1 for kind in ["config", "offset", "status"]},
         **{f"{kind}.storage.partitions": 1 for kind in ["offset", "status"]},
-        **{f"{kind}.topic.replication.factor": 1 for kind in ["checkpoints", "heartbeats", "offset-syncs"]},
+        **{f"{kind}.topic.replication.factor": 1 for kind in ["checkpoints", "heartbeats"]},
         **{f"{extra}.enabled": "false" for extra in [*extras, "refresh.groups"]},
         **prefixed(f"{route.name}.consumer.", CONSUMER),
         **prefixed(f"{route.name}->target.", flow),

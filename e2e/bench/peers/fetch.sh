@@ -6,7 +6,7 @@ source "$(dirname "$0")/../../lab.d/settings.sh"
 peers=$ROOT/e2e/bench/peers
 
 LOGGER=org.slf4j:slf4j-simple:1.7.36
-JACKSON=com.fasterxml.jackson.core:jackson-databind:2.21.7
+JACKSON=(com.fasterxml.jackson.core:jackson-{core,databind}:2.21.7)
 FLINK=(org.apache.flink:flink-{clients,streaming-java,connector-base,connector-files,s3-fs-hadoop,parquet}:2.2.0
   org.apache.flink:flink-connector-kafka:5.0.0-2.2 org.apache.hadoop:hadoop-mapreduce-client-core:3.3.4:alone)
 
@@ -44,8 +44,8 @@ compile() {
 }
 
 fetch mirrormaker org.apache.kafka:connect-{mirror,runtime}:3.9.1 "$LOGGER"
-fetch streams org.apache.kafka:kafka-streams:4.4.0 "$JACKSON" "$LOGGER"
-fetch flink "${FLINK[@]}" "$JACKSON" "$LOGGER"
+fetch streams org.apache.kafka:kafka-streams:4.4.0 "${JACKSON[@]}" "$LOGGER"
+fetch flink "${FLINK[@]}" "${JACKSON[@]}" "$LOGGER"
 compile judge "$CACHE/kafka/libs" "$peers"/judge/*.java
 compile streams "$CACHE/peers/streams/libs" "$peers"/Mask.java "$peers"/streams/*.java
 compile flink "$CACHE/peers/flink/libs" "$peers"/Mask.java "$peers"/flink/*.java
