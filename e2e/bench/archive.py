@@ -41,6 +41,7 @@ def start(bench: Bench, mover: str, route: Route, bucket: store.Bucket, form: st
             "s3.endpoint": store.ENDPOINT,
             "s3.endpoint.region": os.environ["AWS_REGION"],
             "s3.path.style.access": "true",
+            "s3.aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
             "s3.access-key": os.environ["AWS_ACCESS_KEY_ID"],
             "s3.secret-key": os.environ["AWS_SECRET_ACCESS_KEY"],
         }
@@ -84,8 +85,12 @@ def await_published(bench: Bench, bucket: store.Bucket, given: Input, form: str)
 
 def archive(bench: Bench, workload: str, mover: str, given: Input) -> dict[str, float]:
     route, form = Route(bench.name(f"{workload}-{mover}"), given.topic), FORMATS[workload]
-    with store.bucket(bench) as bucket, start(bench, mover, route, bucket, form) as process:
-        samples = measure.watch(process, lambda: bench.broker.consumed(route.name) / given.records)
+    with (
+        store.bucket(bench) as bucket,
+        bench.broker.group(route.name, given.topic, given.lanes) as consumed,
+        start(bench, mover, route, bucket, form) as process,
+    ):
+        samples = measure.watch(process, lambda: consumed() / given.records)
         peak, stored = process.peak_rss_bytes(), await_published(bench, bucket, given, form)
         first, last = measure.after_warm_up(samples), samples[-1]
         if mover == OURS:

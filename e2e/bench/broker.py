@@ -1,9 +1,12 @@
 """The benchmark's own Kafka broker. Unlike the lab's, it has the optimising compiler."""
 
+import contextlib
 import pathlib
 import socket
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, KafkaException, TopicPartition
+from confluent_kafka import Consumer, IsolationLevel, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
@@ -48,7 +51,8 @@ class Broker:
         run(*JAVA, "kafka.tools.StorageTool", "format", "-c", str(properties), "-t", "cGVuc3RvY2stYmVuY2gtMQ")
         java = ["java", "-Xms2g", "-Xmx2g", "-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         self.process = Process([*java, "kafka.Kafka", str(properties)], logs / "broker.log", OTHER_CORES)
-        self.admin = AdminClient({"bootstrap.servers": self.bootstrap, "log_level": 0})
+        self.client: dict[str, Any] = {"bootstrap.servers": self.bootstrap, "log_level": 0}
+        self.admin = AdminClient({**self.client, "reconnect.backoff.max.ms": 500})
 
     def await_ready(self) -> None:
         def answers() -> bool:
@@ -81,7 +85,16 @@ class Broker:
         except KafkaException as error:
             raise Unavailable(error) from error
 
-    def consumed(self, group: str) -> int:
-        """The sum of a consumer group's offsets."""
-        answer = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
-        return sum(max(partition.offset, 0) for partition in answer.topic_partitions)
+    def await_coordinators(self) -> None:
+        """The broker makes its internal topics on first use, which no mover's start is to pay for."""
+        Producer({**self.client, "transactional.id": "first"}).init_transactions(60)
+        with self.group("first", "first", 1) as consumed:
+            consumed()
+
+    @contextlib.contextmanager
+    def group(self, name: str, topic: str, partitions: int) -> Iterator[Callable[[], int]]:
+        """Gives a function for the sum of a consumer group's offsets."""
+        consumer = Consumer({**self.client, "group.id": name, "enable.auto.commit": False})
+        query = [TopicPartition(topic, partition) for partition in range(partitions)]
+        with contextlib.closing(consumer):
+            yield lambda: sum(max(partition.offset, 0) for partition in consumer.committed(query, timeout=60))

@@ -45,6 +45,7 @@ class Bench:
         pin_lab(OTHER_CORES)
         pin(os.getpid(), OTHER_CORES)
         broker.await_ready()
+        broker.await_coordinators()
         return broker
 
     @functools.cached_property

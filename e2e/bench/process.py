@@ -44,11 +44,11 @@ def pin_lab(cores: list[int]) -> None:
 
 
 class Process:
-    """Leaving its `with` block kills it."""
+    """Leaving its `with` block kills it, and so does the end of the thread that started it."""
 
     def __init__(self, command: list[str], log: pathlib.Path, cores: list[int], **variables: str) -> None:
         self.log, self.peak = log, 0
-        pinned = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
+        pinned = ["setpriv", "--pdeathsig=KILL", "taskset", "--cpu-list", ",".join(map(str, cores)), *command]
         self.began = time.monotonic()
         with log.open("w") as output:
             self.child = subprocess.Popen(

@@ -19,7 +19,7 @@ final class Orders {
     /** One order in ten is a test, which `transform` drops. */
     private static final String[] STATUSES = "paid paid paid paid paid shipped shipped pending refunded test".split(" ");
     private static final String[] CURRENCIES = "USD USD EUR EUR GBP JPY".split(" ");
-    private static final String[] CHANNELS = "web/desktop web/mobile app/android app/ios".split(" ");
+    private static final String[] CHANNELS = "web web app store".split(" ");
     private static final long CREATED_FROM_MILLIS = Instant.parse("2026-01-01T00:00:00Z").toEpochMilli();
     /** Recent, or retention would delete the records. */
     private static final long STAMPED_FROM_MILLIS = System.currentTimeMillis() - 86_400_000;
@@ -59,7 +59,7 @@ final class Orders {
                 .append("\",\"email\":\"").append(masks ? Digest.sha256(bytes(email)) : email);
         if (!masks) json.append("\",\"card\":\"").append(card);
         json.append("\",\"shipping\":{\"street\":\"").append(person.nextInt(1, 400)).append(' ').append(pick(person, LAST))
-                .append(" Street\",\"city\":\"").append(pick(person, CITIES))
+                .append(" Ave\",\"city\":\"").append(pick(person, CITIES))
                 .append("\",\"zip\":\"").append(person.nextInt(10_000, 100_000))
                 .append("\",\"country\":\"").append(pick(person, COUNTRIES)).append("\"},\"items\":[");
         int cents = 0;
