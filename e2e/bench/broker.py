@@ -13,7 +13,7 @@ from confluent_kafka.cimpl import NewTopic
 from chaos.lab import IP, Unavailable, run, until
 from chaos.servers import JAVA
 
-from .process import OTHER_CORES, Process
+from .process import JVM, OTHER_CORES, Process
 
 
 def free_port() -> int:
@@ -49,7 +49,7 @@ class Broker:
         properties = data / "kafka.properties"
         properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         run(*JAVA, "kafka.tools.StorageTool", "format", "-c", str(properties), "-t", "cGVuc3RvY2stYmVuY2gtMQ")
-        java = ["java", "-Xms2g", "-Xmx2g", "-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+        java = [*JVM, "-Xms2g", "-Xmx2g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         self.process = Process([*java, "kafka.Kafka", str(properties)], logs / "broker.log", OTHER_CORES)
         self.client: dict[str, Any] = {"bootstrap.servers": self.bootstrap, "log_level": 0}
         self.admin = AdminClient({**self.client, "reconnect.backoff.max.ms": 500})
@@ -67,7 +67,13 @@ class Broker:
     def create(self, topic: str, partitions: int) -> None:
         """Returns when every partition has a leader that answers."""
         self.admin.create_topics([NewTopic(topic, partitions, 1)])[topic].result()
-        until(f"the topic {topic}", lambda: self.ends(topic, partitions))
+
+        def is_led() -> bool:
+            # Only this renews the client's metadata, once that has the topic as unknown.
+            known = self.admin.list_topics(topic, timeout=60).topics[topic].partitions
+            return len(known) == partitions and bool(self.ends(topic, partitions))
+
+        until(f"the topic {topic}", is_led)
 
     def delete(self, name: str) -> None:
         """Deletes every topic that has `name` in its own, and so a mover's internal topics with its output."""
@@ -89,12 +95,19 @@ class Broker:
         """The broker makes its internal topics on first use, which no mover's start is to pay for."""
         Producer({**self.client, "transactional.id": "first"}).init_transactions(60)
         with self.group("first", "first", 1) as consumed:
-            consumed()
+            until("the group coordinator", lambda: consumed() == 0)
 
     @contextlib.contextmanager
     def group(self, name: str, topic: str, partitions: int) -> Iterator[Callable[[], int]]:
         """Gives a function for the sum of a consumer group's offsets."""
         consumer = Consumer({**self.client, "group.id": name, "enable.auto.commit": False})
         query = [TopicPartition(topic, partition) for partition in range(partitions)]
+
+        def consumed() -> int:
+            try:
+                return sum(max(partition.offset, 0) for partition in consumer.committed(query, timeout=60))
+            except KafkaException as error:
+                raise Unavailable(error) from error
+
         with contextlib.closing(consumer):
-            yield lambda: sum(max(partition.offset, 0) for partition in consumer.committed(query, timeout=60))
+            yield consumed

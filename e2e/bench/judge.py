@@ -10,7 +10,7 @@ from typing import Any, Literal
 from chaos.lab import STATE
 
 from .broker import Broker
-from .process import CORES
+from .process import CORES, JVM
 
 PEERS = STATE.parent / "peers"
 
@@ -38,7 +38,7 @@ class Judge:
     def __init__(self, broker: Broker, logs: pathlib.Path) -> None:
         self.broker = broker
         self.expectations: dict[tuple[int, int, View], list[list[int]]] = {}
-        java = ["java", "-Xmx1g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+        java = [*JVM, "-Xmx1g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
         classes = f"{os.environ['CLASSPATH']}:{PEERS}/judge/classes"
         command = ["taskset", "--cpu-list", ",".join(map(str, CORES)), *java, "-cp", classes, "Judge", broker.bootstrap]
         self.log = logs / "judge.log"

@@ -11,6 +11,8 @@ CORES = sorted(os.sched_getaffinity(0))
 MOVER_CORES = CORES[-1:]
 OTHER_CORES = CORES[:-1] or CORES
 PROC = pathlib.Path("/proc")
+# Java 17 cannot read the lab's cgroups. It still sizes itself by the cores that it is pinned to.
+JVM = ["java", "-XX:-UseContainerSupport", "-XX:-UsePerfData"]
 
 
 def cpu_seconds(pid: int) -> float:
