@@ -167,8 +167,8 @@ def run(bench: Bench) -> None:
                 seconds = time.monotonic() - began
                 estate.await_quiet()
                 figures[size] = measure_idle(estate, pid)
-                bench.results.add("operator", OURS, **{f"at_{size}_{k}": v for k, v in figures[size].items()})
-                bench.results.add("operator", OURS, **{f"at_{size}_seconds": seconds})
+                named = {f"at_{size}_{metric}": value for metric, value in figures[size].items()}
+                bench.results.add("operator", OURS, **named, **{f"at_{size}_creation_seconds": seconds})
 
     growth = figures[many]["idle_cores"] / figures[few]["idle_cores"]
     peak, writes = figures[many]["peak_rss_bytes"], sum(at["idle_writes"] for at in figures.values())

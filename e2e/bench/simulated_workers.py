@@ -78,7 +78,8 @@ def serving(workers: Mapping[str, Worker]) -> Iterator[None]:
 
     async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         worker = workers.get(writer.get_extra_info("sockname")[0])
-        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+        endings = (asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError)
+        with contextlib.closing(writer), contextlib.suppress(*endings):
             while worker:
                 head = await reader.readuntil(b"\r\n\r\n")
                 length = head.lower().partition(b"content-length:")[2].partition(b"\r\n")[0]

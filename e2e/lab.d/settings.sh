@@ -6,7 +6,9 @@ CACHE=${PENSTOCK_LAB:-${XDG_CACHE_HOME:-$HOME/.cache}/penstock-lab}
 TOOLS=$CACHE/tools
 PYTHON_HOME=$CACHE/python
 STATE=$CACHE/state
-BINARY=${CARGO_TARGET_DIR:-$ROOT/target}/debug/penstock
+# The build that becomes the image, and is on the PATH inside: debug or release.
+PROFILE=${LAB_PROFILE:-debug}
+BINARY=${CARGO_TARGET_DIR:-$ROOT/target}/$PROFILE/penstock
 # The pods' bridge. Services listen here, since pods can reach it and there is no cluster DNS.
 IP=10.244.0.1
 export PATH=$PYTHON_HOME/bin:$TOOLS/bin:$PATH:/usr/sbin:/sbin
