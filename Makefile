@@ -16,13 +16,14 @@ demo:
 	e2e/lab install
 	e2e/lab exec e2e/demo.sh
 
-## Unit tests, then the tests on real Kafka and Kubernetes, then a short chaos run. `make test ONLY=name` picks some of the second.
+## Unit tests, the tests on real Kafka and Kubernetes, the Kafka ones again on librdkafka, then a short chaos run. `make test ONLY=name` picks some of the second.
 test:
 	e2e/lab up
 	$(if $(ONLY),,cargo test --locked)
 	cargo test --locked --test lab --no-run
 	e2e/lab install
 	e2e/lab exec cargo test --locked --offline --test lab -- --test-threads=4 $(ONLY)
+	$(if $(ONLY),,e2e/lab exec env KAFKA_CLIENT=Librdkafka cargo test --locked --offline --test lab -- --test-threads=4 kafka::)
 	$(if $(ONLY),,$(CHAOS) --minutes 1.5 --seed 1)
 
 ## The deterministic simulation, optimised: `make simulate SEEDS=100000`, or one seed step by step with `REPLAY=seed`.

@@ -16,7 +16,7 @@ from . import checker, report, schedule, servers
 from .faults import World
 from .lab import OPERATOR_NAMESPACE, STATE, Unavailable, Witness, kubectl, objects, until
 from .proxy import StoreProxy
-from .routes import BOUNDED, ENDLESS, TOPIC, Routes, condition
+from .routes import BOUNDED, ENDLESS, MIRRORS, TOPIC, Routes, condition
 
 
 def is_working(pipeline: dict[str, Any], since: float) -> bool:
@@ -92,6 +92,9 @@ def run(seed: int, minutes: float, output: pathlib.Path, cleanup: contextlib.Exi
     if not all(await_working(world.namespace, 0).values()):
         keep_evidence(world.namespace, output)
         raise RuntimeError(f"the Pipelines did not start: see {output}")
+    statuses = {found["metadata"]["name"]: found["status"] for found in objects(world.namespace, "pipelines")}
+    if [statuses[route]["forwarding"]["enabled"] for route in MIRRORS] != [True, False]:
+        raise RuntimeError("the two mirrors do not take the two paths")
     began = time.time()
     faults = schedule.run(world, seed, minutes * 60)
     routes.stops_waves.set()

@@ -1,4 +1,4 @@
-"""The four Pipelines, their input, and their output as others' clients read it."""
+"""A Pipeline for each route, their input, and their output as others' clients read it."""
 
 import json
 import os
@@ -18,7 +18,9 @@ from .servers import BOOTSTRAP, BUCKET, store
 TOPIC, PARTITIONS, RECORDS_PER_SECOND = "numbers", 6, 600
 # An object is too large to be prefetched, and spans several commits.
 OBJECTS_PER_WAVE, RECORDS_PER_OBJECT = 8, 2700
-ENDLESS, BOUNDED = ["kafka-kafka", "kafka-s3"], ["s3-kafka", "s3-s3"]
+# The first mirror forwards batches through the native client, and the second moves records through librdkafka.
+MIRRORS = ["kafka-kafka", "kafka-librdkafka"]
+ENDLESS, BOUNDED = [*MIRRORS, "kafka-s3"], ["s3-kafka", "s3-s3"]
 
 
 def bucket(prefix: str, **fields: object) -> dict[str, Any]:
@@ -34,11 +36,13 @@ def pipeline(route: str, wave: int) -> dict[str, Any]:
     # Each record's time in a target is its arrival, for the timeline.
     targets = {"partitions": PARTITIONS, "configs": {"message.timestamp.type": "LogAppendTime"}}
     columns = [{"name": name, "type": kind} for name, kind in [("lane", "string"), ("n", "int64"), ("proof", "string")]]
-    topic = {"kafka": {"bootstrapServers": BOOTSTRAP, "topics": [TOPIC]}}
+    cluster = {"bootstrapServers": BOOTSTRAP, "client": "Librdkafka" if route == "kafka-librdkafka" else "Auto"}
+    topic = {"kafka": {**cluster, "topics": [TOPIC]}}
+    partitioning = "Preserve" if route in MIRRORS else "Key"
     sink = {
         "kafka-s3": bucket(f"{route}/"),
         "s3-s3": bucket(f"{route}/", format="Parquet", parquet={"schema": columns}),
-    }.get(route, {"kafka": {"bootstrapServers": BOOTSTRAP, "topic": route, "createTopics": targets}})
+    }.get(route, {"kafka": {**cluster, "topic": route, "partitioning": partitioning, "createTopics": targets}})
     spec = {
         "shards": 4,
         "replicas": 2,
@@ -59,7 +63,7 @@ def condition(found: dict[str, Any], kind: str) -> bool:
 
 
 class Routes:
-    """Keeps all four busy. A backfill ends, so each is followed by another over a new wave of objects."""
+    """Keeps them all busy. A backfill ends, so each is followed by another over a new wave of objects."""
 
     def __init__(self, namespace: str, witness: Witness) -> None:
         self.namespace, self.witness, self.store = namespace, witness, store()
@@ -93,7 +97,7 @@ class Routes:
 
     def feed(self) -> None:
         settings = {"enable.idempotence": True, "message.timeout.ms": 0, "linger.ms": 50, "log_level": 0}
-        producer = confluent_kafka.Producer({"bootstrap.servers": ",".join(BOOTSTRAP), **settings})
+        producer = confluent_kafka.Producer({"bootstrap.servers": ",".join(BOOTSTRAP), "compression.type": "lz4", **settings})
         while not self.stops_feeding.wait(0.2):
             for _ in range(RECORDS_PER_SECOND // 5 // PARTITIONS):
                 for partition in range(PARTITIONS):

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Starts two one-broker Apache Kafka clusters. The first also has TLS, mutual TLS and SASL listeners.
+# The second has only transactions v1.
 set -euo pipefail
 # shellcheck source=e2e/lab.d/settings.sh
 source "$(dirname "$0")/settings.sh"
 
 jvm=(java -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
 
-# broker PORT CLUSTER_ID, with further properties on standard input. The controller takes the next port.
+# broker PORT CLUSTER_ID TRANSACTION_VERSION, with further properties on standard input. The controller takes the next port.
 broker() {
   local home=$STATE/kafka-$1
   mkdir -p "$home"
@@ -26,7 +27,7 @@ transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=4
 log.cleaner.backoff.ms=1000
 PROPERTIES
-  "${jvm[@]}" kafka.tools.StorageTool format -c "$home/server.properties" -t "$2" \
+  "${jvm[@]}" kafka.tools.StorageTool format -c "$home/server.properties" -t "$2" --feature "transaction.version=$3" \
     --add-scram 'SCRAM-SHA-256=[name=scram,password=scram-256-secret]' \
     --add-scram 'SCRAM-SHA-512=[name=scram,password=scram-512-secret]'
   daemon "kafka-$1" "${jvm[@]}" kafka.Kafka "$home/server.properties"
@@ -41,7 +42,7 @@ logins() {
 
 listeners() { echo "PLAINTEXT://$1:9092,TLS://$1:9094,MTLS://$1:9095,SASL://$1:9096,SASLTLS://$1:9097"; }
 
-broker 9092 cGVuc3RvY2stbGFiLW9uZQ <<PROPERTIES
+broker 9092 cGVuc3RvY2stbGFiLW9uZQ 2 <<PROPERTIES
 listeners=$(listeners 0.0.0.0),CONTROLLER://127.0.0.1:9093
 advertised.listeners=$(listeners "$IP")
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,TLS:SSL,MTLS:SSL,SASL:SASL_PLAINTEXT,SASLTLS:SASL_SSL
@@ -53,10 +54,11 @@ listener.name.mtls.ssl.client.auth=required
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
 $(logins sasl)
 $(logins sasltls)
+listener.name.sasl.scram-sha-256.connections.max.reauth.ms=4000
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 allow.everyone.if.no.acl.found=true
 super.users=User:ANONYMOUS
 PROPERTIES
-broker 9192 cGVuc3RvY2stbGFiLXR3bw <<<"listeners=PLAINTEXT://$IP:9192,CONTROLLER://127.0.0.1:9193"
+broker 9192 cGVuc3RvY2stbGFiLXR3bw 1 <<<"listeners=PLAINTEXT://$IP:9192,CONTROLLER://127.0.0.1:9193"
 
 for address in "$KAFKA_BOOTSTRAP" "$KAFKA_SECOND_BOOTSTRAP"; do await "Kafka at $address" kcat -b "$address" -L -m 2; done

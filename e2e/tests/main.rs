@@ -3,6 +3,7 @@
 #[path = "../generated.rs"]
 mod drift;
 
+mod clients;
 mod cluster;
 mod kafka;
 mod s3;

@@ -29,16 +29,22 @@ final class Records {
     static KafkaProducer<byte[], byte[]> producer(String bootstrap, Map<String, Object> extra) {
         Map<String, Object> config = new HashMap<>(extra);
         config.put("bootstrap.servers", bootstrap);
+        config.putIfAbsent("compression.type", "lz4");
         config.put("max.request.size", 32 << 20);
         // A new partition can refuse the first request and accept the second, which would reorder them.
         config.put("max.in.flight.requests.per.connection", 1);
         return new KafkaProducer<>(config, new ByteArraySerializer(), new ByteArraySerializer());
     }
 
-    /** The request's "transaction" is absent, "commit" or "abort". */
+    /**
+     * The request's "transaction" is absent, "commit" or "abort". With "batchBytes", batches are filled to that size. The request
+     * under "meanwhile" is carried out before the transaction ends.
+     */
     static int produce(String bootstrap, String topic, JsonNode request) throws Exception {
         String transaction = request.path("transaction").asText("");
-        Map<String, Object> config = new HashMap<>(Map.of("compression.type", request.path("compression").asText("none")));
+        Map<String, Object> config = new HashMap<>();
+        if (request.has("compression")) config.put("compression.type", request.get("compression").asText());
+        if (request.has("batchBytes")) config.putAll(Map.of("batch.size", request.get("batchBytes").asInt(), "linger.ms", 60_000));
         if (!transaction.isEmpty()) config.put("transactional.id", "witness-" + UUID.randomUUID());
         try (KafkaProducer<byte[], byte[]> producer = producer(bootstrap, config)) {
             if (!transaction.isEmpty()) {
@@ -47,7 +53,9 @@ final class Records {
             }
             List<Future<RecordMetadata>> sent = new ArrayList<>();
             for (JsonNode record : request.get("records")) sent.add(producer.send(parse(topic, record)));
+            producer.flush();
             for (Future<RecordMetadata> one : sent) one.get();
+            if (request.has("meanwhile")) produce(bootstrap, topic, request.get("meanwhile"));
             if (transaction.equals("commit")) producer.commitTransaction();
             if (transaction.equals("abort")) producer.abortTransaction();
             return sent.size();

@@ -23,6 +23,8 @@ import org.apache.kafka.common.acl.AclBinding;
 import org.apache.kafka.common.acl.AclOperation;
 import org.apache.kafka.common.acl.AclPermissionType;
 import org.apache.kafka.common.config.ConfigResource;
+import org.apache.kafka.common.quota.ClientQuotaAlteration;
+import org.apache.kafka.common.quota.ClientQuotaEntity;
 import org.apache.kafka.common.resource.PatternType;
 import org.apache.kafka.common.resource.ResourcePattern;
 import org.apache.kafka.common.resource.ResourceType;
@@ -65,6 +67,9 @@ final class Topics {
             }
             case "trim" -> admin.deleteRecords(Map.of(partition, RecordsToDelete.beforeOffset(offset))).all().get();
             case "commit" -> admin.alterConsumerGroupOffsets(group, Map.of(partition, new OffsetAndMetadata(offset))).all().get();
+            case "throttle" -> admin.alterClientQuotas(List.of(new ClientQuotaAlteration(
+                    new ClientQuotaEntity(Map.of(ClientQuotaEntity.CLIENT_ID, request.get("client").asText())),
+                    List.of(new ClientQuotaAlteration.Op(request.get("quota").asText(), request.get("rate").asDouble()))))).all().get();
             case "permit" -> permit(admin, topic, request);
             case "password" -> admin.alterUserScramCredentials(List.of(new UserScramCredentialUpsertion(request.get("user").asText(),
                     new ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096), request.get("password").asText()))).all().get();

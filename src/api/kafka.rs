@@ -45,6 +45,10 @@ macro_rules! kafka_section {
             #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "scalar_map")]
             #[schemars(schema_with = "super::units::scalar_map_schema")]
             pub config: BTreeMap<String, String>,
+            /// The client that moves records. `Auto` is Penstock's own, unless a setting or the cluster needs librdkafka.
+            /// Default: `Auto`.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub client: Option<KafkaClient>,
             $($fields)*
         }
 
@@ -109,9 +113,12 @@ kafka_section! {
         /// How missing targets are created.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub create_topics: Option<CreateTopics>,
-        /// The codec of the batches that are written. Default: `Lz4`.
+        /// The codec of the batches that are written. Default: a forwarded batch keeps its own, and the rest are `Lz4`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub compression: Option<KafkaCompression>,
+        /// Whether a plain mirror writes the source's compressed batches without opening them. Default: true.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub forward_batches: Option<bool>,
         /// The compacted topic that holds the checkpoints. Fixed. Default: `penstock.<id>.checkpoints`.
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(length(max = 249), pattern(TOPIC_NAME))]
@@ -161,6 +168,27 @@ pub enum SaslMechanism {
     ScramSha256,
     #[default]
     ScramSha512,
+}
+
+impl SaslMechanism {
+    /// As the protocol spells it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::ScramSha256 => "SCRAM-SHA-256",
+            Self::ScramSha512 => "SCRAM-SHA-512",
+        }
+    }
+}
+
+/// A client for records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum KafkaClient {
+    #[default]
+    Auto,
+    Librdkafka,
 }
 
 /// A place in each partition, given in exactly one way.

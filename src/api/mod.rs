@@ -19,8 +19,8 @@ mod value;
 pub use control::{AutoscaleSpec, DataLossAction, OnDataLoss, RecoverSpec, RewindSpec};
 pub(crate) use kafka::chosen_target;
 pub use kafka::{
-    CreateTopics, KafkaCompression, KafkaConnection, KafkaSinkSpec, KafkaSourceSpec, KafkaTls, LogEnd, PartitionOffset,
-    Partitioning, Position, Sasl, SaslMechanism, TopicSelection,
+    CreateTopics, KafkaClient, KafkaCompression, KafkaConnection, KafkaSinkSpec, KafkaSourceSpec, KafkaTls, LogEnd,
+    PartitionOffset, Partitioning, Position, Sasl, SaslMechanism, TopicSelection,
 };
 pub use manifest::{ManifestError, parse_manifest, parse_spec};
 pub use path::PathTemplate;
@@ -37,8 +37,8 @@ pub use shape::{
     SchemaRegistry, TimeFrom, TransformSpec, UnknownFields,
 };
 pub use status::{
-    AutoscaleStatus, CheckpointStatus, DirectiveState, DirectiveStatus, LagStatus, PipelineStatus, ProgressStatus,
-    RecoveryStatus, ShardStatus, SkippedStatus,
+    AutoscaleStatus, CheckpointStatus, DirectiveState, DirectiveStatus, ForwardingStatus, LagStatus, PipelineStatus,
+    ProgressStatus, RecoveryStatus, ShardStatus, SkippedStatus,
 };
 pub use units::{ByteSize, Span};
 pub use validate::{Invalid, is_topic_name, validate};

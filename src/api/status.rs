@@ -45,6 +45,9 @@ pub struct PipelineStatus {
     /// Records that did not reach the sink, since the pipeline began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skipped: Option<SkippedStatus>,
+    /// Whether a Kafka mirror writes batches without opening them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forwarding: Option<ForwardingStatus>,
     /// The shards that have work, or have had some.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shards: Vec<ShardStatus>,
@@ -67,6 +70,16 @@ pub struct PipelineStatus {
 
 fn never_observed() -> i64 {
     -1
+}
+
+/// Whether batches are forwarded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ForwardingStatus {
+    /// Whether those that can go whole do.
+    pub enabled: bool,
+    /// Why not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 /// One checkpoint attempt.

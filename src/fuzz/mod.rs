@@ -1,5 +1,6 @@
 //! Seeded property tests, and fuzzing by mutation. `ROUNDS` says for how long, and `SEED` where to start.
 
+mod kafka;
 mod parsers;
 mod properties;
 

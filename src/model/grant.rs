@@ -210,6 +210,15 @@ pub struct RewindReport {
     pub shards: BTreeSet<ShardId>,
 }
 
+/// Whether batches go from source to sink without being opened.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Forwarding {
+    /// Those that can, do.
+    On,
+    /// None does, for this reason.
+    Off(String),
+}
+
 /// All that a process has to say about its part of a pipeline.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -232,6 +241,9 @@ pub struct Report {
     pub shards: BTreeMap<ShardId, ShardReport>,
     /// How many records it has read since it started.
     pub records_read: u64,
+    /// Whether it forwards batches, if its source and sink have such a thing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forwarding: Option<Forwarding>,
     /// The id of the rewind in its spec.
     pub rewind_id: Option<String>,
     /// That rewind, once it has been resolved.

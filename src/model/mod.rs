@@ -13,8 +13,8 @@ mod trouble;
 
 pub use directive::{Action, Directives, Landing, Recovery, Rewind, ShardHistory, StoredRewind};
 pub use grant::{
-    Floor, Grant, GrantUpdate, JournalEntry, Lag, PROTOCOL_VERSION, Progress, Report, RewindReport, Sequenced,
-    ShardReport, ShardState, TimedResult,
+    Floor, Forwarding, Grant, GrantUpdate, JournalEntry, Lag, PROTOCOL_VERSION, Progress, Report, RewindReport,
+    Sequenced, ShardReport, ShardState, TimedResult,
 };
 pub use ids::{GrantId, Partition, ShardId, shard_of_key, shard_of_partition};
 pub use output::{BadRecordPolicy, DeadLetter, Output, SourceObject};

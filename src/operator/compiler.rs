@@ -29,10 +29,14 @@ impl Compiler {
         let text =
             serde_json::json!({"source": spec.source, "transform": spec.transform, "sink": spec.sink}).to_string();
         let digest = short_digest(&text);
-        if let Some(verdict) = self.verdicts.lock().get(&digest) {
-            return Ok(verdict.clone());
+        let known = || self.verdicts.lock().get(&digest).cloned();
+        if let Some(verdict) = known() {
+            return Ok(verdict);
         }
         let _turn = self.turn.lock().await;
+        if let Some(verdict) = known() {
+            return Ok(verdict);
+        }
         let verdict = compile(&text).await?;
         let mut verdicts = self.verdicts.lock();
         if verdicts.len() >= MOST_VERDICTS {

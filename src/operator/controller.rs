@@ -15,13 +15,16 @@ use kube::runtime::{Controller, WatchStreamExt, controller, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
+use serde_json::Value;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use super::compiler::Compiler;
+use super::index::Index;
 use super::link::Link;
+use super::pods::{PodView, creation_problem, view};
 use super::reconcile::{self, Provision};
 use super::recorder::WriteBudget;
 use super::resources::MANAGED;
@@ -30,8 +33,13 @@ use super::silence::Silence;
 use super::stored::StoredPipeline;
 use super::{Settings, demand::demand, instruments::Instruments, upgrades::Upgrades};
 use crate::api::parse_spec;
+use crate::model::Problem;
 
 const CONCURRENT_RECONCILES: u16 = 16;
+/// Each request in flight has a TLS connection of its own, so a slow API server would otherwise cost one for each Pipeline.
+const CONCURRENT_RECORDS: usize = 16;
+/// A page of a listing is held whole, both as text and parsed.
+const PAGE_OBJECTS: u32 = 100;
 
 /// What reconciles, stewards and recorders share, for one term as leader.
 pub(super) struct Context {
@@ -41,12 +49,14 @@ pub(super) struct Context {
     pub(super) upgrades: Mutex<Upgrades>,
     pub(super) instance: String,
     pub(super) pipelines: Store<StoredPipeline>,
-    pub(super) deployments: Store<Deployment>,
-    pub(super) pods: Store<Pod>,
+    pub(super) creation_problems: Index<Problem>,
+    pub(super) pods: Index<PodView>,
     pub(super) link: Link,
     pub(super) compiler: Compiler,
     pub(super) silence: Mutex<Silence>,
     pub(super) write_budget: WriteBudget,
+    /// A recorder holds one while it writes a status or Events.
+    pub(super) record_permits: Semaphore,
     /// By the Pipeline's UID.
     pub(super) stewards: Mutex<BTreeMap<String, watch::Sender<Provision>>>,
     pub(super) term: CancellationToken,
@@ -56,16 +66,21 @@ pub(super) struct Context {
 pub(super) async fn run(client: Client, settings: Settings, instruments: Instruments, instance: &str) {
     let scope = Scope { client: client.clone(), is_namespaced: settings.is_namespace_scoped };
     let managed = watcher::Config::default().labels(MANAGED);
-    let (pipelines, pipeline_changes) = cached::<StoredPipeline>(&scope, watcher::Config::default());
-    let (deployments, deployment_changes) = cached::<Deployment>(&scope, managed.clone());
-    let (pods, pod_changes) = cached::<Pod>(&scope, managed.clone());
+    let (pipelines, writer) = store::<StoredPipeline>();
+    let pipeline_changes =
+        changes::<StoredPipeline>(&scope, watcher::Config::default()).reflect(writer).touched_objects();
+    let (creation_problems, pods) = (Index::<Problem>::new(), Index::<PodView>::new());
+    let deployment_changes = changes::<Deployment>(&scope, managed.clone())
+        .inspect(creation_problems.follower::<Deployment>(creation_problem))
+        .touched_objects();
+    let pod_changes = changes::<Pod>(&scope, managed.clone()).inspect(pods.follower::<Pod>(view));
     let _pod_watch = AbortOnDropHandle::new(tokio::spawn(pod_changes.for_each(|change| async move {
         if let Err(error) = change {
             warn!("watching pods: {error}");
         }
     })));
     // A steward that saw no pods would report an outage.
-    let _ = pods.wait_until_ready().await;
+    pods.until_listed().await;
 
     *instruments.pipelines.lock() = Some(pipelines.clone());
 
@@ -78,12 +93,13 @@ pub(super) async fn run(client: Client, settings: Settings, instruments: Instrum
         upgrades: Mutex::default(),
         instance: instance.to_owned(),
         pipelines: pipelines.clone(),
-        deployments,
+        creation_problems,
         pods,
         link: Link::new(),
         compiler: Compiler::default(),
         silence: Mutex::default(),
         write_budget: WriteBudget::default(),
+        record_permits: Semaphore::new(CONCURRENT_RECORDS),
         stewards: Mutex::default(),
         term,
     });
@@ -150,15 +166,9 @@ fn changes<K: Watched>(
     } else {
         Api::all(scope.client.clone())
     };
-    watcher(api, config).backoff(Rewatch).modify(|object| object.meta_mut().managed_fields = None)
-}
-
-fn cached<K: Watched>(
-    scope: &Scope,
-    config: watcher::Config,
-) -> (Store<K>, impl Stream<Item = watcher::Result<K>> + Send + use<K>) {
-    let (reader, writer) = store();
-    (reader, changes(scope, config).reflect(writer).touched_objects())
+    watcher(api, config.page_size(PAGE_OBJECTS))
+        .backoff(Rewatch)
+        .modify(|object| object.meta_mut().managed_fields = None)
 }
 
 /// The Pipelines that own a Secret or refer to it.
@@ -166,10 +176,21 @@ fn concerned(pipelines: &Store<StoredPipeline>, secret: &PartialObjectMeta<Secre
     let name = secret.name_any();
     let is_concerned = |pipeline: &StoredPipeline| {
         secret.owner_references().iter().any(|owner| owner.uid == pipeline.identity())
-            || parse_spec(&pipeline.spec)
-                .is_ok_and(|spec| spec.secret_refs().iter().any(|reference| reference.name == name))
+            || (mentions(&pipeline.spec, &name)
+                && parse_spec(&pipeline.spec)
+                    .is_ok_and(|spec| spec.secret_refs().iter().any(|reference| reference.name == name)))
     };
     let found = pipelines
         .state_filter(|pipeline| pipeline.metadata.namespace == secret.metadata.namespace && is_concerned(pipeline));
     found.iter().map(|pipeline| ObjectRef::from_obj(pipeline.as_ref())).collect()
+}
+
+/// It spares parsing every spec of a namespace for each of its Secrets, of which each Pipeline adds two.
+fn mentions(value: &Value, name: &str) -> bool {
+    match value {
+        Value::String(text) => text == name,
+        Value::Array(items) => items.iter().any(|item| mentions(item, name)),
+        Value::Object(fields) => fields.values().any(|field| mentions(field, name)),
+        _ => false,
+    }
 }

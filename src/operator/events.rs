@@ -91,6 +91,7 @@ pub(super) fn of_entry(entry: &JournalEntry) -> Option<News> {
 pub(super) async fn publish(context: &Context, pipeline: &StoredPipeline, news: Vec<News>) {
     let api: Api<Event> = Api::namespaced(context.client.clone(), pipeline.home());
     for News { is_warning, reason, note } in news.into_iter().take(MOST_AT_ONCE) {
+        let _permit = context.record_permits.acquire().await;
         let event = Event {
             metadata: ObjectMeta {
                 name: Some(format!("{}.{}", deployment_name(pipeline), uuid::Uuid::now_v7().simple())),

@@ -46,7 +46,7 @@ impl Worker {
     }
 
     fn takes_shards(&self) -> bool {
-        !self.pod.is_terminating && self.report.as_ref().is_some_and(|report| report.ready && !report.draining)
+        !self.is_leaving() && self.report.as_ref().is_some_and(|report| report.ready)
     }
 
     /// Its own word can come before the watch's.

@@ -16,6 +16,8 @@ use crate::model::{GrantUpdate, PROTOCOL_VERSION, Report};
 /// Under a second, so that probes stay a second apart.
 const TIMEOUT: Duration = Duration::from_millis(900);
 const LARGEST_REPORT_BYTES: usize = 16 << 20;
+/// Every pod's connection keeps its buffer, which would otherwise grow past the size of a report.
+const READ_BUFFER_BYTES: usize = 4096;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -35,6 +37,7 @@ impl Link {
             Client::builder(TokioExecutor::new())
                 .pool_timer(TokioTimer::new())
                 .pool_idle_timeout(Duration::from_secs(10))
+                .http1_read_buf_exact_size(READ_BUFFER_BYTES)
                 .build_http(),
         )
     }

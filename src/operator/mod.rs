@@ -13,6 +13,7 @@ mod demand;
 mod directives;
 mod events;
 pub(crate) mod fleet;
+mod index;
 mod instruments;
 mod link;
 pub(crate) mod pods;

@@ -5,10 +5,8 @@ use std::net::IpAddr;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::ResourceExt;
-use kube::runtime::reflector::Store;
 
-use super::resources::{REVISION_LABEL, UID_LABEL};
-use super::stored::StoredPipeline;
+use super::resources::REVISION_LABEL;
 use crate::model::{Problem, ProblemReason};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,16 +21,8 @@ pub(crate) struct PodView {
     pub(crate) problem: Option<Problem>,
 }
 
-/// The pipeline's pods, less any that have ended and been left behind.
-pub(super) fn of(pods: &Store<Pod>, pipeline: &StoredPipeline) -> Vec<PodView> {
-    let is_ours = |pod: &Pod| {
-        pod.metadata.namespace == pipeline.metadata.namespace
-            && pod.labels().get(UID_LABEL).is_some_and(|uid| uid == pipeline.identity())
-    };
-    pods.state_filter(is_ours).iter().filter_map(|pod| view(pod)).collect()
-}
-
-fn view(pod: &Pod) -> Option<PodView> {
+/// `None` for a pod that has ended and been left behind.
+pub(super) fn view(pod: &Pod) -> Option<PodView> {
     let unknown = PodStatus::default();
     let status = pod.status.as_ref().unwrap_or(&unknown);
     let worker = status.container_statuses.iter().flatten().find(|container| container.name == "worker");

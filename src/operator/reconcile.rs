@@ -9,6 +9,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::runtime::controller::Action;
 use kube::{Api, Resource, ResourceExt};
@@ -23,9 +24,9 @@ use super::resources::{
     TOKEN_KEY, UID_LABEL, WorkerDefaults,
 };
 use super::stored::StoredPipeline;
-use super::{MANAGER, pods, steward};
+use super::{MANAGER, steward};
 use crate::api::{PipelineSpec, SecretKeyRef};
-use crate::model::{Problem, ProblemReason};
+use crate::model::{Problem, ProblemReason, short_digest};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const SOON: Duration = Duration::from_secs(10);
@@ -39,6 +40,8 @@ pub(super) struct Provision {
     pub(super) demand: Demand,
     /// After a problem, the earlier pods are left to work.
     pub(super) rollout: Result<Rollout, Problem>,
+    /// The [`receipt`] of each object that was applied.
+    receipts: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -80,11 +83,12 @@ pub(super) async fn reconcile(pipeline: Arc<StoredPipeline>, context: Arc<Contex
         return Ok(Action::await_change());
     }
     let demand = demand(&pipeline, jiff::Timestamp::now());
-    let objects = Objects { pipeline: &pipeline, context: &context, demand };
-    let mut token = String::new();
+    let earlier = context.stewards.lock().get(pipeline.identity()).map(|last| last.borrow().receipts.clone());
+    let objects = Objects { pipeline: &pipeline, context: &context, demand, earlier: earlier.unwrap_or_default() };
+    let (mut token, mut receipts) = (String::new(), Vec::new());
     let provided = async {
         token = objects.token().await?;
-        objects.provide(&token).await
+        objects.provide(&token, &mut receipts).await
     };
     let rollout = match tokio::time::timeout(DEADLINE, provided).await? {
         Ok(rollout) => Ok(rollout),
@@ -94,7 +98,10 @@ pub(super) async fn reconcile(pipeline: Arc<StoredPipeline>, context: Arc<Contex
     if rollout.is_err() && demand.is_stopped {
         tokio::time::timeout(DEADLINE, objects.scale(0)).await??;
     }
-    steward::brief(&context, Provision { pipeline: Arc::clone(&pipeline), token, demand, rollout: rollout.clone() });
+    steward::brief(
+        &context,
+        Provision { pipeline: Arc::clone(&pipeline), token, demand, rollout: rollout.clone(), receipts },
+    );
     let is_settled = match &rollout {
         Ok(rollout) => {
             tokio::time::timeout(DEADLINE, objects.sweep(&rollout.revision)).await?? && !rollout.awaits_upgrade
@@ -111,6 +118,11 @@ pub(super) fn retry(pipeline: Arc<StoredPipeline>, error: &Error, context: Arc<C
     Action::requeue(SOON.mul_f64(0.2 + fastrand::f64()))
 }
 
+/// Stands for what was asked of an object, and the version of it that the API server then had.
+fn receipt(asked: &Value, stored: &ObjectMeta) -> String {
+    short_digest(serde_json::json!([asked, stored.uid, stored.resource_version]).to_string())
+}
+
 trait Owned: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug {}
 impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug> Owned for K {}
 
@@ -118,6 +130,8 @@ struct Objects<'a> {
     pipeline: &'a StoredPipeline,
     context: &'a Context,
     demand: Demand,
+    /// The last reconcile's receipts.
+    earlier: Vec<String>,
 }
 
 impl Objects<'_> {
@@ -147,7 +161,7 @@ impl Objects<'_> {
         })
     }
 
-    async fn provide(&self, token: &str) -> Result<Rollout, Error> {
+    async fn provide(&self, token: &str, receipts: &mut Vec<String>) -> Result<Rollout, Error> {
         let spec = self.pipeline.valid_spec().map_err(Problem::from)?;
         self.context.compiler.check(&spec).await?.map_err(Problem::from)?;
         let (settings, secrets, existing) =
@@ -182,10 +196,12 @@ impl Objects<'_> {
             self.scale(self.demand.replicas).await?;
             return Ok(Rollout { revision: revision.clone(), awaits_upgrade: !settings.holds_images });
         }
-        self.apply::<ConfigMap>(&built.config_map).await?;
-        self.apply::<Secret>(&built.secret).await?;
-        self.apply::<Deployment>(&built.deployment).await?;
-        self.apply::<PodDisruptionBudget>(&built.disruption_budget).await?;
+        *receipts = vec![
+            self.apply::<ConfigMap>(&built.config_map).await?,
+            self.apply::<Secret>(&built.secret).await?,
+            self.apply::<Deployment>(&built.deployment).await?,
+            self.apply::<PodDisruptionBudget>(&built.disruption_budget).await?,
+        ];
         Ok(Rollout { revision: built.revision, awaits_upgrade: false })
     }
 
@@ -234,22 +250,24 @@ impl Objects<'_> {
         Ok(values)
     }
 
-    async fn apply<K: Owned>(&self, object: &Value) -> Result<(), Error> {
+    /// Writes nothing if the same was applied last time and nobody has changed it since. Gives the receipt.
+    async fn apply<K: Owned>(&self, object: &Value) -> Result<String, Error> {
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
-        if self
-            .api::<K>()
-            .get_metadata_opt(name)
-            .await?
-            .is_some_and(|existing| !existing.labels().contains_key(PIPELINE_LABEL))
-        {
+        let existing = self.api::<K>().get_metadata_opt(name).await?.map(|existing| existing.metadata);
+        let is_ours = |existing: &ObjectMeta| existing.labels.iter().any(|labels| labels.contains_key(PIPELINE_LABEL));
+        if !existing.as_ref().is_none_or(is_ours) {
             let message = format!(
                 "{} {name} exists already, and is not Penstock's: give the Pipeline another name",
                 K::kind(&())
             );
             return Err(Problem::new(ProblemReason::PodsNotStarting, message).into());
         }
-        self.api::<K>().patch_metadata(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)).await?;
-        Ok(())
+        if let Some(same) = existing.map(|stored| receipt(object, &stored)).filter(|now| self.earlier.contains(now)) {
+            return Ok(same);
+        }
+        let applied =
+            self.api::<K>().patch_metadata(name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)).await?;
+        Ok(receipt(object, &applied.metadata))
     }
 
     /// Deletes the revisions that no pod uses or could use again, and says whether only the current one is left.
@@ -264,7 +282,10 @@ impl Objects<'_> {
             return Ok(false);
         }
         self.context.upgrades.lock().finish(self.pipeline.identity());
-        let in_use: BTreeSet<String> = pods::of(&self.context.pods, self.pipeline)
+        let in_use: BTreeSet<String> = self
+            .context
+            .pods
+            .of(self.pipeline)
             .into_iter()
             .map(|pod| pod.revision)
             .chain([current.to_owned()])

@@ -9,7 +9,7 @@ use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tracing::warn;
 
 use super::controller::Context;
@@ -39,17 +39,31 @@ impl WriteBudget {
     }
 }
 
-pub(super) async fn run(
-    context: &Context,
-    pipeline: &StoredPipeline,
-    mut observed: watch::Receiver<Option<Observation>>,
-    records: watch::Sender<Recorded>,
-) {
+/// The steward's latest observation. It is taken out, not copied, so that no second fleet is kept between probes.
+#[derive(Default)]
+pub(super) struct Inbox {
+    latest: Mutex<Option<Observation>>,
+    filled: Notify,
+}
+
+impl Inbox {
+    pub(super) fn put(&self, seen: Observation) {
+        *self.latest.lock() = Some(seen);
+        self.filled.notify_one();
+    }
+
+    async fn take(&self) -> Option<Observation> {
+        self.filled.notified().await;
+        self.latest.lock().take()
+    }
+}
+
+pub(super) async fn run(context: &Context, pipeline: &StoredPipeline, inbox: &Inbox, records: watch::Sender<Recorded>) {
     let mut written = pipeline.status.clone();
     let mut computed = written.clone();
     let (mut last_write, mut slot) = (Instant::now(), None);
-    while observed.changed().await.is_ok() {
-        let Some(seen) = observed.borrow_and_update().clone() else { continue };
+    loop {
+        let Some(seen) = inbox.take().await else { continue };
         // If a restore from backup or a person has changed the stored status, it is written again.
         if let Some(stored) =
             context.pipelines.get(&ObjectRef::from_obj(pipeline)).filter(|_| last_write.elapsed() >= FIGURES_INTERVAL)
@@ -101,6 +115,7 @@ async fn write(
     pipeline: &StoredPipeline,
     status: &PipelineStatus,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let _permit = context.record_permits.acquire().await;
     // With the UID, a namesake that has replaced this Pipeline cannot be given its status.
     let object = json!({
         "apiVersion": StoredPipeline::api_version(&()),

@@ -11,12 +11,12 @@ use super::directives;
 use super::fleet::Fleet;
 use super::reconcile::Rollout;
 use crate::api::{
-    AutoscaleStatus, CheckpointStatus, DirectiveState, LagStatus, PipelineStatus, ProgressStatus, RecoveryStatus,
-    ShardStatus, SkippedStatus, Span,
+    AutoscaleStatus, CheckpointStatus, DirectiveState, ForwardingStatus, LagStatus, PipelineStatus, ProgressStatus,
+    RecoveryStatus, ShardStatus, SkippedStatus, Span,
 };
 use crate::model::{
-    Action, Floor, Incident, IncidentReason, JournalEntry, Lag, Problem, Progress, ShardId, ShardReport, ShardState,
-    Skipped, TimedResult,
+    Action, Floor, Forwarding, Incident, IncidentReason, JournalEntry, Lag, Problem, Progress, ShardId, ShardReport,
+    ShardState, Skipped, TimedResult,
 };
 
 const LONGEST_MESSAGE: usize = 1000;
@@ -97,10 +97,21 @@ pub(super) fn status(
         },
         progress: progress(fleet).or(previous.progress),
         skipped: Some(skipped(previous.skipped.unwrap_or_default(), fleet)),
+        forwarding: forwarding(seen).or_else(|| previous.forwarding.clone()),
         shards: shards(fleet),
         recovery: incidents,
         completion_time,
     }
+}
+
+/// As the pods of the present spec say. One that has had to give it up speaks for all.
+fn forwarding(seen: &Observation) -> Option<ForwardingStatus> {
+    let revision = &seen.rollout.as_ref().ok()?.revision;
+    let current = seen.fleet.workers.values().filter(|worker| worker.pod.revision == *revision);
+    Some(match current.filter_map(|worker| worker.report.as_ref()?.forwarding.as_ref()).max()? {
+        Forwarding::On => ForwardingStatus { enabled: true, reason: None },
+        Forwarding::Off(why) => ForwardingStatus { enabled: false, reason: Some(why.clone()) },
+    })
 }
 
 /// Whether more than figures and wording differs, so that the write cannot wait.

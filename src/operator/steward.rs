@@ -15,9 +15,9 @@ use super::controller::Context;
 use super::fleet::{Fleet, Worker, changes_grants};
 use super::link::Peer;
 use super::reconcile::Provision;
-use super::recorder::{self, Recorded};
+use super::recorder::{self, Inbox, Recorded};
+use super::resources;
 use super::status::Observation;
-use super::{pods, resources};
 use crate::api::{AutoscaleSpec, AutoscaleStatus};
 use crate::model::{Floor, Grant, GrantUpdate, ShardId, ShardState};
 
@@ -50,7 +50,7 @@ pub(super) fn brief(context: &Arc<Context>, provision: Provision) {
 /// Returns when the Pipeline has been deleted.
 async fn serve(context: &Context, briefs: watch::Receiver<Provision>) {
     let pipeline = Arc::clone(&briefs.borrow().pipeline);
-    let (observations, observed) = watch::channel(None);
+    let inbox = &Inbox::default();
     let (records, recorded) = watch::channel(Recorded::new());
     let floors = pipeline
         .status
@@ -59,8 +59,8 @@ async fn serve(context: &Context, briefs: watch::Receiver<Provision>) {
         .map(|shard| (ShardId(shard.id), Floor { epoch: shard.epoch, checkpoint_id: shard.checkpoint_id }));
     let fleet = Fleet { shards: pipeline.shards(), floors: floors.collect(), ..Fleet::default() };
     tokio::select! {
-        () = Steward { context, fleet, briefs, observations, recorded, scaler: None, open_since: None, owners: BTreeMap::new() }.run() => {}
-        () = recorder::run(context, &pipeline, observed, records) => {}
+        () = Steward { context, fleet, briefs, inbox, recorded, scaler: None, open_since: None, owners: BTreeMap::new() }.run() => {}
+        () = recorder::run(context, &pipeline, inbox, records) => {}
     }
 }
 
@@ -68,7 +68,7 @@ struct Steward<'a> {
     context: &'a Context,
     fleet: Fleet,
     briefs: watch::Receiver<Provision>,
-    observations: watch::Sender<Option<Observation>>,
+    inbox: &'a Inbox,
     recorded: watch::Receiver<Recorded>,
     scaler: Option<Scaler>,
     /// Since when every shard has been open under the present revision.
@@ -98,15 +98,11 @@ impl Steward<'_> {
             self.count_moves();
             self.grant(&provision).await;
             if self.fleet.is_known() {
-                let deployment = self
-                    .context
-                    .deployments
-                    .get(&ObjectRef::new(&resources::deployment_name(pipeline)).within(pipeline.home()));
                 let is_open = !provision.demand.spectates
                     && provision.rollout.as_ref().is_ok_and(|rollout| self.fleet.is_open_under(&rollout.revision));
                 self.open_since = self.open_since.or(Some(began)).filter(|_| is_open);
                 let autoscale = self.autoscale(&provision);
-                self.observations.send_replace(Some(Observation {
+                self.inbox.put(Observation {
                     autoscale,
                     is_settled: self.open_since.is_some_and(|since| since.elapsed() >= SETTLING),
                     demand: provision.demand,
@@ -122,9 +118,9 @@ impl Steward<'_> {
                     id: pipeline.id(),
                     selector: resources::selector(pipeline),
                     rollout: provision.rollout.clone(),
-                    creation_problem: deployment.and_then(|deployment| pods::creation_problem(&deployment)),
+                    creation_problem: self.context.creation_problems.of(pipeline).pop(),
                     fleet: self.fleet.clone(),
-                }));
+                });
             }
             let is_opening = self
                 .fleet
@@ -167,7 +163,7 @@ impl Steward<'_> {
 
     async fn probe(&mut self, provision: &Provision) {
         let mut known = std::mem::take(&mut self.fleet.workers);
-        let workers = pods::of(&self.context.pods, &provision.pipeline).into_iter().map(|pod| {
+        let workers = self.context.pods.of(&provision.pipeline).into_iter().map(|pod| {
             let earlier = known.remove(&pod.name).unwrap_or_default();
             probe(self.context, provision, Worker { pod, ..earlier })
         });

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::RecordError;
+use bytes::Bytes;
+
+use super::{RecordError, WriteError};
 use crate::model::{Partition, Problem, Record, ShardId, Skip, SourceObject};
 
 /// Reads one partition, in order. One pipeline thread owns it.
@@ -26,6 +28,17 @@ pub trait SourceLane: Send + 'static {
     /// shard is reopened from its last checkpoint.
     fn poll(&mut self, max_records: usize, timeout: Duration) -> Result<Option<Self::Batch<'_>>, Problem>;
 
+    /// Offers the next batch unopened to `take`, which says whether it has written it. It waits as `poll` does.
+    ///
+    /// Called before a poll, and only if the source's [`forwarding`](super::Source::forwarding) is on.
+    fn offer(
+        &mut self,
+        _timeout: Duration,
+        _take: &mut dyn FnMut(&SealedBatch) -> Result<bool, WriteError>,
+    ) -> Result<Offered, WriteError> {
+        Ok(Offered::Declined)
+    }
+
     /// Where a record of the latest batch came from, if its offset would mean nothing to a person.
     fn locate(&self, _offset: i64) -> Option<String> {
         None
@@ -41,6 +54,36 @@ pub trait SourceLane: Send + 'static {
 
     /// Stops fetching, synchronously. Called once before the lane is dropped, whether or not it finished.
     fn stop(&mut self) {}
+}
+
+/// A Kafka record batch as a producer wrote it. Its checksum has been verified, and all its records are committed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SealedBatch {
+    /// All of it, header included.
+    pub bytes: Bytes,
+    /// How many records it has.
+    pub records: u32,
+    /// Kafka's number for its codec. 0 is none.
+    pub codec: u8,
+}
+
+/// What came of [`SourceLane::offer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Offered {
+    /// A batch was taken, and the lane has moved past it.
+    Taken {
+        /// How many records it had.
+        records: u64,
+        /// Its size, compressed.
+        bytes: u64,
+        /// One past its last offset.
+        watermark: i64,
+    },
+    /// The lane is idle.
+    Nothing,
+    /// What is next must be polled.
+    Declined,
 }
 
 /// Records from one poll.

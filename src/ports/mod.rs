@@ -11,7 +11,7 @@ mod transform;
 pub use coordinator::{AllShards, Coordinator};
 pub use decoder::{Decoder, Framing, RecordError};
 pub use framer::{FrameError, RecordFramer};
-pub use lane::{Batch, SourceLane};
+pub use lane::{Batch, Offered, SealedBatch, SourceLane};
 pub use sink::{CommitOutcome, Destination, KafkaOutput, Opened, Refusal, Sink, SinkSettings, SinkWriter, WriteError};
 pub use source::{DEFAULT_COMPONENT_TYPE, Lifecycle, ShardStatus, Source, SourceContext, SourceEvent, SourceStatus};
 pub use transform::{Setback, Transform};

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{RecordError, Setback};
+use super::{RecordError, SealedBatch, Setback};
 use crate::model::{
-    DeadLetter, Identity, Output, Partition, Problem, ProblemReason, Record, Skipped, Slot, TopicShape,
+    DeadLetter, Forwarding, Identity, Output, Partition, Problem, ProblemReason, Record, Skipped, Slot, TopicShape,
 };
 use crate::telemetry::Metrics;
 
@@ -26,6 +26,11 @@ pub trait Sink: Send + Sync + 'static {
     /// The memory that it has charged to its budget.
     fn buffered_bytes(&self) -> usize {
         0
+    }
+
+    /// Whether its writers [take](SinkWriter::forward) batches unopened. `None` if it has no such thing.
+    fn forwarding(&self) -> Option<Forwarding> {
+        None
     }
 
     /// Logs in, without fencing. It is called again now and then, as a health check.
@@ -96,6 +101,11 @@ pub trait SinkWriter: Send + 'static {
 
     /// Adds records from `lane` to the open transaction, in order.
     fn write(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError>;
+
+    /// Adds a batch from `lane` to the open transaction as it is, if it can, and says whether it has.
+    fn forward(&mut self, _lane: &Partition, _batch: &SealedBatch) -> Result<bool, WriteError> {
+        Ok(false)
+    }
 
     /// Adds all that a transform made of one source record, or none of it. It may take them out of `outputs`.
     ///

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{Destination, Framing, SourceLane};
 use crate::model::{
-    Identity, Incident, Lag, Landing, Notice, Partition, Positions, Problem, ProblemReason, Progress, Remedies,
-    ShardId, TopicShape, Watermarks,
+    Forwarding, Identity, Incident, Lag, Landing, Notice, Partition, Positions, Problem, ProblemReason, Progress,
+    Remedies, ShardId, TopicShape, Watermarks,
 };
 use crate::telemetry::SourceMetrics;
 
@@ -40,6 +40,11 @@ pub trait Source: Send + 'static {
     /// Whether a payload is one unit already, or may hold many.
     fn framing(&self) -> Framing {
         Framing::WholePayload
+    }
+
+    /// Whether its lanes [offer](SourceLane::offer) batches unopened. `None` if it has no such thing.
+    fn forwarding(&self) -> Option<Forwarding> {
+        None
     }
 
     /// Called once, before every method that can fail. Those fail until then, as does a second `open`.

@@ -22,6 +22,8 @@ pub(crate) struct Stages {
     pub(crate) counters: ReadCounters,
     /// No record is to move. A lane goes only as far as its first one that is not to be skipped.
     pub(crate) holds: bool,
+    /// Lanes are asked to offer their batches unopened.
+    pub(crate) forwards: bool,
 }
 
 /// Some of one batch's records, on their way.

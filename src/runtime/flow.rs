@@ -9,7 +9,7 @@ use super::parked::Parked;
 use crate::model::{
     Incident, IncidentReason, Partition, Problem, ProblemReason, Record, Remedies, ShardId, Skip, Skipped, Watermarks,
 };
-use crate::ports::{Batch, RecordError, Refusal, SinkWriter, SourceLane, WriteError};
+use crate::ports::{Batch, Offered, RecordError, Refusal, SinkWriter, SourceLane, WriteError};
 
 const BATCH_RECORDS: usize = 1024;
 /// While this much is parked, a shard's other lanes wait too.
@@ -141,14 +141,17 @@ impl<Lane: SourceLane> Flow<Lane> {
     }
 
     fn take_turn(&mut self, lane: &mut Lane, timeout: Duration) -> Result<Turn, WriteError> {
-        let (shard, partition) = (lane.shard(), lane.partition().clone());
-        let waits = match self.parked.get(&partition) {
+        let waits = match self.parked.get(lane.partition()) {
             Some(parked) => !parked.is_due(),
             None => self.parked.values().map(|parked| parked.bytes).sum::<usize>() >= PARKED_BYTES,
         };
         if waits {
             std::thread::sleep(timeout);
             return Ok(Turn::Idle);
+        }
+        let (shard, partition) = (lane.shard(), lane.partition().clone());
+        if let Some(turn) = self.forward(lane, &partition, timeout)? {
+            return Ok(turn);
         }
         let (stop, mut parked) = if let Some(mut parked) = self.parked.remove(&partition) {
             let stop = self.deliver(shard, &partition, &parked, &parked.records())?;
@@ -183,6 +186,35 @@ impl<Lane: SourceLane> Flow<Lane> {
                 let incident = self.incident(shard, &partition, offset, format!("{place}: {cause}"));
                 self.halted.extend((!self.stages.holds).then_some(incident));
                 Turn::Ended
+            }
+        })
+    }
+
+    /// Moves the lane's next batch unopened. `None` if it must be polled instead.
+    fn forward(
+        &mut self,
+        lane: &mut Lane,
+        partition: &Partition,
+        timeout: Duration,
+    ) -> Result<Option<Turn>, WriteError> {
+        // A record that is parked must go first, and one that the sink has refused must be met alone.
+        if !self.stages.forwards
+            || lane.finished()
+            || self.parked.contains_key(partition)
+            || self.awaits_refusal(partition)
+        {
+            return Ok(None);
+        }
+        Ok(match lane.offer(timeout, &mut |batch| self.writer.forward(partition, batch))? {
+            Offered::Declined => None,
+            Offered::Nothing => Some(Turn::Idle),
+            Offered::Taken { records, bytes, watermark } => {
+                let counters = &self.stages.counters;
+                counters.records.inc_by(records);
+                counters.forwarded.inc_by(records);
+                counters.bytes.inc_by(bytes);
+                self.moved.insert(partition.clone(), watermark);
+                Some(Turn::Moved)
             }
         })
     }
@@ -227,6 +259,7 @@ impl<Lane: SourceLane> Flow<Lane> {
                 }
             }
             records = &records[index + 1..];
+            self.refused.get_mut(lane).into_iter().for_each(|refused| drop(refused.remove(&bad.offset)));
             self.passed_refusal |= was_refused;
             if let Some(next) = records.first().filter(|_| was_refused) {
                 break Some(Stop::Wait(next.offset, None));
@@ -236,6 +269,10 @@ impl<Lane: SourceLane> Flow<Lane> {
             self.moved.insert(lane.clone(), stop.as_ref().map_or(batch.watermark(), Stop::offset));
         }
         Ok(stop)
+    }
+
+    fn awaits_refusal(&self, lane: &Partition) -> bool {
+        self.refused.get(lane).is_some_and(|refused| !refused.is_empty())
     }
 
     fn incident(&self, shard: ShardId, lane: &Partition, offset: i64, message: String) -> Incident {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
 use super::Monitor;
-use crate::model::{Positions, Problem, Remedies, ShardId};
+use crate::model::{Forwarding, Positions, Problem, Remedies, ShardId};
 use crate::ports::{ShardStatus, Source, SourceEvent, SourceLane, SourceStatus};
 
 /// Events and the status that goes with them travel together, so that a shard never judges one without the other.
@@ -18,6 +18,10 @@ pub(super) struct News<Lane> {
 pub(super) struct Hub<S: Source> {
     inner: Mutex<Inner<S>>,
     status: watch::Sender<SourceStatus>,
+    /// A shard has been started, and is waiting for its lanes.
+    pub(super) started: Notify,
+    /// Read with the status.
+    forwarding: Mutex<Option<Forwarding>>,
 }
 
 struct Inner<S: Source> {
@@ -33,7 +37,12 @@ struct Route<Lane> {
 
 impl<S: Source> Hub<S> {
     pub(super) fn new(source: S) -> Self {
-        Self { inner: Mutex::new(Inner { source, routes: BTreeMap::new() }), status: watch::Sender::default() }
+        Self {
+            inner: Mutex::new(Inner { source, routes: BTreeMap::new() }),
+            status: watch::Sender::default(),
+            started: Notify::new(),
+            forwarding: Mutex::default(),
+        }
     }
 
     fn enter<T>(&self, call: impl FnOnce(&mut Inner<S>) -> T) -> T {
@@ -48,6 +57,10 @@ impl<S: Source> Hub<S> {
         self.status.subscribe()
     }
 
+    pub(super) fn forwarding(&self) -> Option<Forwarding> {
+        self.forwarding.lock().clone()
+    }
+
     pub(super) fn start(
         &self,
         shard: ShardId,
@@ -58,6 +71,7 @@ impl<S: Source> Hub<S> {
             inner.source.seek(shard, positions, remedies)?;
             let (sender, receiver) = mpsc::unbounded_channel();
             inner.routes.insert(shard, Route { sender, told: None });
+            self.started.notify_one();
             Ok(receiver)
         })
     }
@@ -86,6 +100,7 @@ impl<S: Source> Hub<S> {
                 };
                 by_shard.entry(shard).or_default().push(event);
             }
+            *self.forwarding.lock() = inner.source.forwarding();
             self.status.send_replace(inner.source.status());
             let status = self.status.borrow();
             for (shard, route) in &mut inner.routes {

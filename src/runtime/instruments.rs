@@ -16,6 +16,7 @@ pub(crate) struct ReadCounters {
     pub(super) records: Counter,
     pub(super) bytes: Counter,
     pub(super) filtered: Counter,
+    pub(super) forwarded: Counter,
 }
 
 #[derive(Clone, Debug)]
@@ -23,6 +24,7 @@ pub(super) struct Instruments {
     records: Family<Label, Counter>,
     bytes: Family<Label, Counter>,
     filtered: Counter,
+    forwarded: Counter,
     checkpoints: Family<Label, Counter>,
     skipped: Family<Label, Counter>,
     duration: Histogram,
@@ -47,10 +49,19 @@ impl Instruments {
     pub(super) fn new(metrics: &Metrics) -> Self {
         let instruments = Self {
             records: metrics.register("source_records", "Records read, replays included", Family::default()),
-            bytes: metrics.register("source_bytes", "Bytes of key, headers and payload read", Family::default()),
+            bytes: metrics.register(
+                "source_bytes",
+                "Bytes of key, headers and payload read; a forwarded batch counts compressed",
+                Family::default(),
+            ),
             filtered: metrics.register(
                 "filtered_records",
                 "Records that the transform dropped, replays included",
+                Counter::default(),
+            ),
+            forwarded: metrics.register(
+                "forwarded_records",
+                "Records written in unopened batches, replays included",
                 Counter::default(),
             ),
             checkpoints: metrics.register("checkpoints", "Checkpoint attempts by outcome", Family::default()),
@@ -92,6 +103,7 @@ impl Instruments {
             records: self.records.get_or_create(&labels).clone(),
             bytes: self.bytes.get_or_create(&labels).clone(),
             filtered: self.filtered.clone(),
+            forwarded: self.forwarded.clone(),
         }
     }
 

@@ -14,6 +14,7 @@ mod monitor;
 mod origin;
 mod ownership;
 mod parked;
+mod pump;
 mod session;
 mod shard;
 mod spectator;

@@ -10,8 +10,8 @@ use tracing::{error, info, warn};
 
 use super::instruments::Instruments;
 use crate::model::{
-    JournalEntry, Landing, Notice, Positions, Problem, ProblemReason, Report, Sequenced, ShardHistory, ShardId,
-    ShardReport, TimedResult,
+    Forwarding, JournalEntry, Landing, Notice, Positions, Problem, ProblemReason, Report, Sequenced, ShardHistory,
+    ShardId, ShardReport, TimedResult,
 };
 use crate::telemetry::Metrics;
 
@@ -89,6 +89,16 @@ impl Monitor {
             warn!(reason = ?problem.reason, "{problem}");
         }
         *known = problems;
+    }
+
+    pub(super) fn set_forwarding(&self, forwarding: Option<Forwarding>) {
+        let report = &mut self.state.lock().report;
+        match forwarding.as_ref().filter(|_| forwarding != report.forwarding) {
+            Some(Forwarding::On) => info!("batches are forwarded unopened"),
+            Some(Forwarding::Off(why)) => info!("batches are not forwarded: {why}"),
+            None => {}
+        }
+        report.forwarding = forwarding;
     }
 
     pub(super) fn set_locator(&self, locator: Locator) {

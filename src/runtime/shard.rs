@@ -23,6 +23,9 @@ use crate::ports::{CommitOutcome, Refusal, ShardStatus, SinkWriter, Source, Sour
 /// However long the interval, the first cut comes this soon, so that a broken sink shows early.
 const FIRST_CUT: Duration = Duration::from_secs(3);
 
+/// A short interval starts at 1/2ⁿ of itself and doubles, so that readers soon see records again after a move.
+const RAMP_STEPS: u32 = 4;
+
 /// A shard tells of the bad records that it has set aside at most this often.
 const BAD_RECORD_NOTICES: Duration = Duration::from_secs(60);
 
@@ -36,6 +39,8 @@ pub(super) struct Driver<S: Source> {
     session: Option<Session<S>>,
     next_cut: Instant,
     has_cut: bool,
+    /// How many more cuts come before their time.
+    early_cuts: u32,
     skipped: Skipped,
     cut_began: Instant,
     cut: Watermarks,
@@ -62,6 +67,7 @@ impl<S: Source> Driver<S> {
             session: None,
             next_cut: Instant::now(),
             has_cut: false,
+            early_cuts: 0,
             skipped: Skipped::default(),
             known: (ShardStatus::default(), Instant::now()),
             cut_began: Instant::now(),
@@ -212,7 +218,7 @@ impl<S: Source> Driver<S> {
         };
         let flow = Flow::new(Arc::clone(&self.shared.stages), writer, self.refused.clone(), remedies);
         self.session = Some(Session::start(&self.shared, self.grant.shard, positions, flow)?);
-        self.has_cut = false;
+        (self.has_cut, self.early_cuts) = (false, RAMP_STEPS);
         self.schedule_cut();
         Ok(())
     }
@@ -260,7 +266,12 @@ impl<S: Source> Driver<S> {
     /// Counted from now, so that records get a whole interval to move however long a commit takes.
     fn schedule_cut(&mut self) {
         let interval = self.shared.settings.interval;
-        self.next_cut = Instant::now() + if self.has_cut { interval } else { interval.min(FIRST_CUT) };
+        let wait = match self.has_cut {
+            _ if interval <= FIRST_CUT => interval / (1 << self.early_cuts),
+            true => interval,
+            false => FIRST_CUT,
+        };
+        (self.next_cut, self.early_cuts) = (Instant::now() + wait, self.early_cuts.saturating_sub(1));
     }
 
     async fn flow(&mut self) -> Input {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use tokio::task::JoinSet;
-use tokio::time::{Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
@@ -15,17 +14,15 @@ use super::builder::{Outcome, PipelineBuilder, Settings};
 use super::delivery::Stages;
 use super::hub::Hub;
 use super::origin::{OpenError, OriginKeeper};
+use super::pump::Pump;
 use super::shard::Driver;
 use super::threads::Threads;
 use crate::model::{
-    Floor, Grant, GrantId, Identity, Notice, Origin, Problem, ProblemReason, Report, ShardId, ShardState,
+    Floor, Forwarding, Grant, GrantId, Notice, Origin, Problem, ProblemReason, Report, ShardId, ShardState,
 };
 use crate::ports::{Coordinator, DEFAULT_COMPONENT_TYPE, Sink, Source, SourceContext};
 use crate::telemetry::SourceMetrics;
 
-const EVENT_POLL: Duration = Duration::from_millis(50);
-/// The source's status is read at one event poll in this many.
-const POLLS_PER_STATUS: u64 = 5;
 const LOGIN_RETRY: Duration = Duration::from_secs(2);
 /// An idle pipeline commits nothing, so only this check tells it that another has taken over.
 const ORIGIN_CHECK: Duration = Duration::from_secs(15);
@@ -60,6 +57,8 @@ pub(super) async fn run<S: Source>(pipeline: PipelineBuilder<S>, stop: Cancellat
     }
 
     let component_type = source.component_type();
+    let opens_records = transform.is_some() || decoder.is_some();
+    let forwards = forwarding(source.forwarding(), sink.as_ref(), opens_records) == Some(Forwarding::On);
     let stages = Stages {
         pipeline: settings.id.clone(),
         transform,
@@ -69,6 +68,7 @@ pub(super) async fn run<S: Source>(pipeline: PipelineBuilder<S>, stop: Cancellat
         decoder,
         counters: monitor.instruments.read_counters(component_type),
         holds: settings.directives.holds,
+        forwards: forwards && !settings.directives.holds,
     };
     let context = SourceContext {
         shards: settings.shards,
@@ -147,48 +147,6 @@ async fn persist<T, Attempt: Future<Output = Result<T, Problem>>>(
         match result {
             Err(problem) if !problem.reason.is_fatal() => tokio::time::sleep(LOGIN_RETRY).await,
             result => return result,
-        }
-    }
-}
-
-/// Serves the source's events and copies its status into the report.
-struct Pump<S: Source> {
-    hub: Arc<Hub<S>>,
-    monitor: Monitor,
-    ticks: Interval,
-    polls: u64,
-}
-
-impl<S: Source> Pump<S> {
-    fn new(hub: Arc<Hub<S>>, monitor: Monitor) -> Self {
-        let mut ticks = tokio::time::interval(EVENT_POLL);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { hub, monitor, ticks, polls: 0 }
-    }
-
-    /// Waits for the next poll, and says whether the status was refreshed in it.
-    async fn tick(&mut self) -> bool {
-        self.ticks.tick().await;
-        let refresh = self.polls.is_multiple_of(POLLS_PER_STATUS);
-        self.polls += 1;
-        self.monitor.set_problems("events", self.hub.pump(&self.monitor, refresh).err().into_iter().collect());
-        if refresh {
-            let status = self.hub.status();
-            let status = status.borrow();
-            self.monitor.set_problems("source", status.problems.clone());
-            self.monitor.update(|report| report.idle_shards.clone_from(&status.idle_shards));
-        }
-        refresh
-    }
-
-    async fn until_logged_in(&mut self) -> Result<Identity, Problem> {
-        loop {
-            if self.tick().await {
-                fatal_problem(&self.monitor.report())?;
-                if let Some(identity) = &self.hub.status().borrow().identity {
-                    return Ok(identity.clone());
-                }
-            }
         }
     }
 }
@@ -292,7 +250,15 @@ fn gauge<S: Source>(shared: &Shared<S>) {
         shared.sink.settings().map_or(0, |sink| sink.buffer_bytes),
         shared.sink.buffered_bytes(),
     );
+    let opens_records = shared.stages.transform.is_some() || shared.stages.decoder.is_some();
+    monitor.set_forwarding(forwarding(shared.hub.forwarding(), shared.sink.as_ref(), opens_records));
     monitor.update(|report| report.records_read = shared.stages.counters.records.get());
+}
+
+fn forwarding(source: Option<Forwarding>, sink: &dyn Sink, opens_records: bool) -> Option<Forwarding> {
+    let stages = opens_records.then(|| Forwarding::Off("the records are decoded or transformed".to_owned()));
+    let obstacle = stages.into_iter().chain([sink.forwarding()?, source?]).find(|part| *part != Forwarding::On);
+    Some(obstacle.unwrap_or(Forwarding::On))
 }
 
 /// A sole owner has no operator to say that a recovery has matched nothing.
@@ -324,7 +290,7 @@ async fn check_origin<S: Source>(shared: Arc<Shared<S>>) {
     }
 }
 
-fn fatal_problem(report: &Report) -> Result<(), Problem> {
+pub(super) fn fatal_problem(report: &Report) -> Result<(), Problem> {
     let mut problems = report.problems.iter().chain(report.shards.values().flat_map(|shard| &shard.problems));
     problems.find(|problem| problem.reason.is_fatal()).cloned().map_or(Ok(()), Err)
 }

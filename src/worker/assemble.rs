@@ -69,18 +69,21 @@ fn sink(revision: &Revision, source: Option<&KafkaSource>, secrets: &dyn Secrets
     let on_bad_record = revision.spec.on_bad_record.as_ref();
     Ok(match (&revision.spec.sink.kafka, &revision.spec.sink.s3) {
         (Some(spec), _) => {
-            let sink = source
-                .into_iter()
-                .fold(KafkaSink::from_spec(spec, settings(revision), secrets)?, KafkaSink::apart_from);
-            Arc::new(
-                on_bad_record.and_then(|on| on.topic.as_deref()).into_iter().fold(sink, KafkaSink::with_dead_letters),
-            )
+            let mut sink = KafkaSink::from_spec(spec, settings(revision), secrets)?;
+            if let Some(source) = source {
+                sink = sink.apart_from(source);
+            }
+            if let Some(topic) = on_bad_record.and_then(|on| on.topic.as_deref()) {
+                sink = sink.with_dead_letters(topic);
+            }
+            Arc::new(sink)
         }
         (_, Some(spec)) => {
-            let sink = S3Sink::from_spec(spec, settings(revision), secrets)?;
-            Arc::new(
-                on_bad_record.and_then(|on| on.prefix.as_deref()).into_iter().fold(sink, S3Sink::with_dead_letters),
-            )
+            let mut sink = S3Sink::from_spec(spec, settings(revision), secrets)?;
+            if let Some(prefix) = on_bad_record.and_then(|on| on.prefix.as_deref()) {
+                sink = sink.with_dead_letters(prefix);
+            }
+            Arc::new(sink)
         }
         (None, None) => Arc::new(StdoutSink::default()),
     })
@@ -105,5 +108,8 @@ fn builder<S: Source>(
     // A pod that moves no record must be able to answer while the registry is down.
     let shaper =
         if revision.spectates || revision.spec.suspend { None } else { Shaper::from_spec(&revision.spec, secrets)? };
-    Ok(shaper.into_iter().fold(builder, PipelineBuilder::with_transform))
+    Ok(match shaper {
+        Some(shaper) => builder.with_transform(shaper),
+        None => builder,
+    })
 }

@@ -51,20 +51,6 @@ fn a_frozen_run_that_was_replaced_commits_nothing_more_and_says_so() {
 }
 
 #[test]
-fn a_commit_that_had_to_be_sent_twice_is_followed_by_a_new_epoch() {
-    let (topic, proxy) = (Topic::new("resent", 1), KafkaProxy::start());
-    topic.say(0, "a");
-    let run = Run::start(&topic.mirror([sink(json!({"bootstrapServers": [proxy.address]}))]));
-    topic.copy().await_words("a");
-    proxy.lose(Loss::OneConnection);
-    topic.say(0, "b");
-    run.await_log(&["answered late"]);
-    run.await_log(&["Running", "epoch=2"]);
-    topic.say(0, "c");
-    topic.copy().await_words("a b c");
-}
-
-#[test]
 fn aborted_records_are_left_out_and_the_position_moves_past_them() {
     let topic = Topic::new("aborted", 1);
     for (word, ending) in [("a", "commit"), ("x", "abort"), ("b", "commit"), ("y", "abort")] {

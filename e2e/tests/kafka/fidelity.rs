@@ -26,23 +26,6 @@ fn records_reach_another_cluster_byte_for_byte() {
 }
 
 #[test]
-fn the_clients_two_limits_are_as_documented() {
-    let topic = Topic::new("limits", 1);
-    topic.produce([json!({"partition": 0, "timestamp": 0, "value": bytes("a"), "headers": [{"name": "cut\0here", "value": bytes("v")}]})]);
-    // Java cannot write a header name that is not UTF-8.
-    command("bash", &["-c", r#"echo b | kcat -P -b "$0" -t "$1" -H $'\xff\xfe=v'"#, &topic.bootstrap, &topic.name]);
-    assert_mentions(&Run::start(&topic.mirror([bounded()])).exits(0), &["has timestamp 0"]);
-    topic.copy().await_words("a b");
-    let first = &topic.copy().read()[0];
-    assert_eq!((&first["timestamp"], &first["headers"][0]["name"]), (&json!(1), &json!("cut")));
-    let names = command(
-        "bash",
-        &["-c", r#"kcat -C -e -q -o 1 -b "$0" -t "$1" -f %h | od -An -tx1"#, &topic.bootstrap, &topic.copy().name],
-    );
-    assert_eq!(names.trim(), "ff fe 3d 76");
-}
-
-#[test]
 fn every_codec_is_read_and_written() {
     for (number, codec) in (0..).zip(["None", "Gzip", "Snappy", "Lz4", "Zstd"]) {
         let (topic, proxy, value) = (Topic::new("codec", 1), KafkaProxy::start(), "compressible".repeat(500));

@@ -81,14 +81,15 @@ impl Topic {
         serde_json::from_str(&text(&stored["value"])).unwrap()
     }
 
-    /// A spec that mirrors this topic within its cluster, with patches.
+    /// A spec that mirrors this topic within its cluster, with patches. `KAFKA_CLIENT` sets its `client`.
     pub fn mirror(&self, patches: impl IntoIterator<Item = Value>) -> Value {
         let spec = json!({
             "id": self.name, "shards": 2,
             "source": {"kafka": {"bootstrapServers": [self.bootstrap], "topics": [self.name]}},
             "sink": {"kafka": {"bootstrapServers": [self.bootstrap], "topic": "dr.{topic}"}},
         });
-        patches.into_iter().fold(spec, merged)
+        let chosen = std::env::var("KAFKA_CLIENT").ok().map(|name| client(&name));
+        chosen.into_iter().chain(patches).fold(spec, merged)
     }
 
     #[track_caller]

@@ -112,6 +112,10 @@ pub fn sink(fields: Value) -> Value {
     json!({"sink": {"kafka": fields}})
 }
 
+pub fn client(name: &str) -> Value {
+    merged(source(json!({"client": name})), sink(json!({"client": name})))
+}
+
 pub fn bounded() -> Value {
     source(json!({"stopAt": {"position": "Latest"}}))
 }

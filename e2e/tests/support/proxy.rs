@@ -1,4 +1,4 @@
-//! A proxy in front of the lab's broker that can lose a commit, or its answer.
+//! A proxy in front of a broker that can lose a commit or its answer, and tamper with some others.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -10,8 +10,10 @@ use parking_lot::Mutex;
 use super::lab;
 
 const PRODUCE: i16 = 0;
+const FETCH: i16 = 1;
 const METADATA: i16 = 3;
 const FIND_COORDINATOR: i16 = 10;
+const API_VERSIONS: i16 = 18;
 const INIT_PRODUCER_ID: i16 = 22;
 const END_TXN: i16 = 26;
 
@@ -33,18 +35,26 @@ struct Rules {
     write_delay: std::time::Duration,
     lost: usize,
     codecs: Vec<u8>,
+    last_commit: Vec<u8>,
+    damages: Option<Vec<u8>>,
+    is_old: bool,
 }
 
 pub struct KafkaProxy {
     pub address: String,
+    broker: SocketAddr,
     rules: Arc<Mutex<Rules>>,
 }
 
 impl KafkaProxy {
     pub fn start() -> Self {
-        let broker: SocketAddr = lab("KAFKA_BOOTSTRAP").parse().unwrap();
+        Self::before(&lab("KAFKA_BOOTSTRAP"))
+    }
+
+    pub fn before(broker: &str) -> Self {
+        let broker: SocketAddr = broker.parse().unwrap();
         let listener = TcpListener::bind((broker.ip(), 0)).unwrap();
-        let proxy = Self { address: listener.local_addr().unwrap().to_string(), rules: Arc::default() };
+        let proxy = Self { address: listener.local_addr().unwrap().to_string(), broker, rules: Arc::default() };
         let rules = proxy.rules.clone();
         std::thread::spawn(move || listener.incoming().flatten().for_each(|client| relay(client, broker, &rules)));
         proxy
@@ -69,6 +79,23 @@ impl KafkaProxy {
     /// Makes the broker slow to take output.
     pub fn delay_writes(&self, delay: std::time::Duration) {
         self.rules.lock().write_delay = delay;
+    }
+
+    /// Flips a bit of these bytes, the next time that they are fetched.
+    pub fn damage_once(&self, bytes: &[u8]) {
+        self.rules.lock().damages = Some(bytes.to_vec());
+    }
+
+    /// Makes the broker offer only the versions of Produce and Fetch that Kafka 2.6 had.
+    pub fn pose_as_old(&self) {
+        self.rules.lock().is_old = true;
+    }
+
+    /// Delivers a copy of the last commit, as a network might, and waits for the answer.
+    pub fn repeat_last_commit(&self) {
+        let (request, mut broker) = (self.rules.lock().last_commit.clone(), TcpStream::connect(self.broker).unwrap());
+        broker.write_all(&[&(request.len() as u32).to_be_bytes()[..], &request].concat()).unwrap();
+        broker.read_exact(&mut [0; 8]).unwrap();
     }
 
     pub fn lost(&self) -> usize {
@@ -101,6 +128,10 @@ fn relay(client: TcpStream, broker: SocketAddr, rules: &Arc<Mutex<Rules>>) {
                 rules.lost += 1;
                 Verdict::Drop
             }
+            END_TXN => {
+                rules.last_commit = frame.to_vec();
+                Verdict::Pass
+            }
             INIT_PRODUCER_ID if rules.holds_fences => Verdict::Disconnect,
             PRODUCE => {
                 let (codec, delay) = (codec(frame), rules.write_delay);
@@ -126,6 +157,18 @@ fn relay(client: TcpStream, broker: SocketAddr, rules: &Arc<Mutex<Rules>>) {
             (Some(END_TXN), Some(Loss::OneConnection)) => {
                 (rules.loss, rules.lost) = (None, rules.lost + 1);
                 Verdict::Disconnect
+            }
+            (Some(FETCH), _) => {
+                if let Some(start) = rules.damages.as_ref().and_then(|bytes| find(frame, bytes)) {
+                    (frame[start], rules.damages) = (frame[start] ^ 1, None);
+                }
+                Verdict::Pass
+            }
+            // After the header, the error and a count, the list starts with these two: a key, two versions and no tags.
+            (Some(API_VERSIONS), _) if rules.is_old && frame[4..6] == [0, 0] => {
+                assert_eq!((&frame[7..9], &frame[14..16]), (&PRODUCE.to_be_bytes()[..], &FETCH.to_be_bytes()[..]));
+                (frame[12], frame[19]) = (8, 11);
+                Verdict::Pass
             }
             // The broker names its own host and port, and the client must keep coming here instead.
             (Some(METADATA | FIND_COORDINATOR), _) => {

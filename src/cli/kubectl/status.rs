@@ -49,6 +49,10 @@ fn describe(status: &PipelineStatus) -> String {
     lines.push(format!("Pods: {} of {} ready", status.ready_replicas.unwrap_or(0), status.replicas.unwrap_or(0)));
     lines.extend(status.autoscale.iter().map(|chosen| format!("Autoscale: {} ({})", chosen.replicas, chosen.reason)));
     lines.extend(status.lag.iter().map(|lag| format!("Lag: {} records, {} s", lag.records, lag.seconds)));
+    lines.extend(status.forwarding.iter().map(|forwarding| match &forwarding.reason {
+        None => "Forwarding: on".to_owned(),
+        Some(why) => format!("Forwarding: off ({why})"),
+    }));
     lines.extend(status.progress.iter().map(|done| {
         format!(
             "Progress: {} of {} objects, {} of {} bytes",

@@ -1,8 +1,10 @@
-//! Configures librdkafka's clients, and turns their errors into problems that name a cause.
+//! Configures the clients, and turns their errors into problems that name a cause.
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::str::FromStr;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -10,16 +12,21 @@ use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
-use tracing::debug;
+use tracing::{debug, info};
 
-use crate::api::{KafkaConnection, SaslMechanism, Secrets};
-use crate::model::{Problem, ProblemReason};
+use super::native::{Access, Client, Login};
+use crate::api::{KafkaClient, KafkaConnection, Secrets};
+use crate::model::{Forwarding, Problem, ProblemReason};
 
 const IMAGE_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
+const CLIENT_ID: &str = "penstock";
+/// The numeric properties in `config` that the native client follows too.
+const NATIVE_NUMBERS: [&str; 4] = ["batch.size", "fetch.min.bytes", "fetch.wait.max.ms", "linger.ms"];
+
 /// The user's `config` may change these.
 const DEFAULTS: [(&str, &str); 8] = [
-    ("client.id", "penstock"),
+    ("client.id", CLIENT_ID),
     ("enable.metrics.push", "false"),
     ("reconnect.backoff.max.ms", "2000"),
     ("socket.connection.setup.timeout.ms", "10000"),
@@ -38,10 +45,18 @@ pub(super) struct Settings {
     pub(super) place: String,
     access: ClientConfig,
     tuning: BTreeMap<String, String>,
+    native: Result<Arc<Client>, String>,
+    /// Why the native client has been given up, after meeting the cluster.
+    fallback: Arc<OnceLock<String>>,
 }
 
 impl Settings {
-    pub(super) fn new(role: &str, connection: KafkaConnection<'_>, secrets: &dyn Secrets) -> Result<Self, Problem> {
+    pub(super) fn new(
+        role: &str,
+        connection: KafkaConnection<'_>,
+        client: Option<KafkaClient>,
+        secrets: &dyn Secrets,
+    ) -> Result<Self, Problem> {
         check_config(role, connection)?;
         let servers = connection.bootstrap_servers.join(",");
         let protocol = match (connection.sasl.is_some(), connection.tls.is_some()) {
@@ -70,30 +85,49 @@ impl Settings {
             }
         }
         if let Some(sasl) = connection.sasl {
-            let mechanism = match sasl.mechanism.unwrap_or_default() {
-                SaslMechanism::Plain => "PLAIN",
-                SaslMechanism::ScramSha256 => "SCRAM-SHA-256",
-                SaslMechanism::ScramSha512 => "SCRAM-SHA-512",
-            };
-            access.set("sasl.mechanisms", mechanism);
+            access.set("sasl.mechanisms", sasl.mechanism.unwrap_or_default().name());
             access
                 .set("sasl.username", sasl.username.read(secrets)?)
                 .set("sasl.password", sasl.password.read(secrets)?);
         }
-        Ok(Self { place: format!("{role} Kafka at {servers}"), access, tuning: connection.config.clone() })
+        let place = format!("{role} Kafka at {servers}");
+        let native = match client.unwrap_or_default() {
+            KafkaClient::Auto => {
+                native_access(connection, &access).map(Client::new).inspect_err(|why| tell_of_fallback(&place, why))
+            }
+            KafkaClient::Librdkafka => Err("its `client` says so".to_owned()),
+        };
+        Ok(Self { place, access, tuning: connection.config.clone(), native, fallback: Arc::default() })
     }
 
-    pub(super) fn tuned(&self, property: &str) -> Option<&str> {
-        self.tuning.get(property).map(String::as_str)
+    /// The native client, or why records go through librdkafka.
+    pub(super) fn native(&self) -> Result<&Arc<Client>, &str> {
+        self.fallback.get().map_or(self.native.as_ref(), Err).map_err(String::as_str)
+    }
+
+    pub(super) fn fall_back(&self, why: &str) {
+        if self.fallback.set(why.to_owned()).is_ok() {
+            tell_of_fallback(&self.place, why);
+        }
+    }
+
+    /// Whether this side's client can handle batches whole.
+    pub(super) fn forwarding(&self, role: &str) -> Forwarding {
+        self.native()
+            .map_or_else(|why| Forwarding::Off(format!("the {role} uses librdkafka: {why}")), |_| Forwarding::On)
+    }
+
+    pub(super) fn tuned<T: FromStr>(&self, property: &str) -> Option<T> {
+        self.tuning.get(property)?.parse().ok()
     }
 
     /// A client with `defaults`, which the user's tuning overrides, and `required`, which overrides that.
-    pub(super) fn create<Context: ClientContext, Client: FromClientConfigAndContext<Context>>(
+    pub(super) fn create<Context: ClientContext, Made: FromClientConfigAndContext<Context>>(
         &self,
         defaults: &[(&str, &str)],
         required: &[(&str, &str)],
         context: Context,
-    ) -> Result<Client, Problem> {
+    ) -> Result<Made, Problem> {
         let mut config = self.access.clone();
         let tuning = self.tuning.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in DEFAULTS.iter().chain(defaults).copied().chain(tuning).chain(required.iter().copied()) {
@@ -120,6 +154,36 @@ impl Settings {
         ];
         self.create(defaults, &[&always, required].concat(), Witness::new(&self.place))
     }
+}
+
+fn tell_of_fallback(place: &str, why: &str) {
+    info!("{place}: records go through librdkafka, since {why}");
+}
+
+/// The same way in as librdkafka's `access`, or why the native client has none.
+fn native_access(connection: KafkaConnection<'_>, access: &ClientConfig) -> Result<Access, String> {
+    let is_supported = |name: &str, value: &str| match name {
+        "client.id" | "enable.metrics.push" => true,
+        name => NATIVE_NUMBERS.contains(&name) && value.parse::<u32>().is_ok(),
+    };
+    if let Some((name, _)) = connection.config.iter().find(|(name, value)| !is_supported(name, value)) {
+        return Err(format!("config sets {name}"));
+    }
+    let client_id = connection.config.get("client.id").map_or(CLIENT_ID, String::as_str);
+    let mut native = Access::new(connection.bootstrap_servers, client_id)?;
+    if connection.tls.is_some() {
+        let roots = access.get("ssl.ca.pem").map(str::to_owned).or_else(|| std::fs::read_to_string(IMAGE_ROOTS).ok());
+        let roots = roots.ok_or("the public roots are not where Debian keeps them")?;
+        let identity = access.get("ssl.certificate.pem").zip(access.get("ssl.key.pem"));
+        native.use_tls(&roots, identity).map_err(|_| "its certificates or key could not be loaded")?;
+    }
+    let text = |name: &str| access.get(name).unwrap_or_default().to_owned();
+    native.login = connection.sasl.map(|sasl| Login {
+        mechanism: sasl.mechanism.unwrap_or_default(),
+        username: text("sasl.username"),
+        password: text("sasl.password"),
+    });
+    Ok(native)
 }
 
 fn pem(role: &str, field: &str, text: String) -> Result<String, Problem> {
@@ -241,7 +305,7 @@ pub(super) fn explain(consumer: &Consumer, doing: &str, error: &KafkaError) -> P
     consumer.context().explain_error(doing, error)
 }
 
-fn classify(code: Code) -> ProblemReason {
+pub(super) fn classify(code: Code) -> ProblemReason {
     match code {
         Code::Authentication | Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism => {
             ProblemReason::LoginRefused

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::executor::block_on;
 use rdkafka::admin::{
@@ -227,10 +227,11 @@ impl Cluster {
 
     /// Brokers hear of a change a moment after the controller has made it.
     fn await_partitions(&self, topic: &str, at_least: usize) -> Result<Description, Problem> {
-        for _ in 0..50 {
+        let began = Instant::now();
+        while began.elapsed() < TIMEOUT {
             match self.describe_one(topic)? {
                 Some(found) if found.led.len() >= at_least && found.led.iter().all(|led| *led) => return Ok(found),
-                _ => std::thread::sleep(Duration::from_millis(100)),
+                _ => std::thread::sleep((began.elapsed() / 4).max(Duration::from_millis(5))),
             }
         }
         Err(self.problem(ProblemReason::Retrying, format!("the new partitions of topic {topic} have no leader yet")))

@@ -1,9 +1,11 @@
-//! Reading and writing Apache Kafka, through librdkafka.
+//! Reading and writing Apache Kafka. Records go through the native client where it can serve, and all else through librdkafka.
 
+mod budget;
 mod client;
 mod cluster;
 mod fetcher;
 mod ffi;
+pub(crate) mod native;
 mod sink;
 mod source;
 

@@ -1,8 +1,7 @@
 //! Foresees which records a topic would refuse. A refusal by the broker costs the whole transaction.
 
-use std::io::Write;
-
 use super::super::cluster::Configs;
+use super::super::native::codec;
 use crate::api::KafkaCompression;
 use crate::model::{DeadLetter, Record};
 
@@ -31,6 +30,12 @@ impl Limits {
     /// The broker has refused a record of this size.
     pub(super) fn learn_of_refusal(&mut self, bytes: usize) {
         self.message_bytes = Some(self.message_bytes.unwrap_or(DEFAULT_MESSAGE_BYTES).min(bytes) / 2);
+    }
+
+    /// A quick test: if it is false, there is no [refusal](Self::refusal).
+    pub(super) fn may_refuse(&self, record: &Record<'_>) -> bool {
+        (self.is_compacted && record.key.is_none())
+            || self.message_bytes.is_some_and(|limit| record.size_bytes() > limit)
     }
 
     /// Why `topic` is sure to refuse the record, if it is.
@@ -65,19 +70,7 @@ fn compressed_bytes(record: &Record<'_>, codec: KafkaCompression) -> usize {
     let headers = record.headers.iter().flat_map(|header| [Some(&header.name), header.value.as_ref()]);
     let parts = [record.key.as_ref(), record.payload.as_ref()].into_iter().chain(headers).flatten();
     let plain = parts.map(AsRef::as_ref).collect::<Vec<&[u8]>>().concat();
-    let compressed = match codec {
-        KafkaCompression::None => None,
-        KafkaCompression::Zstd => zstd::encode_all(plain.as_slice(), 0).ok(),
-        KafkaCompression::Snappy => snap::raw::Encoder::new().compress_vec(&plain).ok(),
-        KafkaCompression::Gzip => {
-            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-            encoder.write_all(&plain).and_then(|()| encoder.finish()).ok()
-        }
-        KafkaCompression::Lz4 => {
-            let blocks = lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
-            let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(blocks, Vec::new());
-            encoder.write_all(&plain).ok().and_then(|()| encoder.finish().ok())
-        }
-    };
-    compressed.map_or(plain.len(), |compressed| compressed.len().min(plain.len()))
+    let mut compressed = Vec::new();
+    codec::compress(codec, &plain, &mut compressed);
+    compressed.len()
 }

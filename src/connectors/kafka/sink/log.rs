@@ -1,20 +1,26 @@
 //! The checkpoint topic as the protocol's transactional log.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
 use super::super::blocking;
+use super::super::client::Settings;
 use super::super::cluster::{Cluster, Configs};
 use super::super::fetcher::{Fault, FetcherRegistry, Start};
+use super::super::native::{Pace, Prefetcher};
 use super::producer::{ProducerFactory, ShardProducer};
 use super::protocol::{LARGEST_DOCUMENT_BYTES, TransactionalLog};
 use crate::model::{Partition, Problem, ProblemReason, Slot};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
+/// What is read is there already, or will be within moments.
+const PACE: Pace =
+    Pace { wait: Duration::from_millis(10), min_bytes: 1, budget_bytes: 16 << 20, largest_bytes: 100_000_000 };
 /// Shards that open together share one check of the topic.
 const CHECK_LASTS: Duration = Duration::from_secs(3);
 
@@ -26,8 +32,9 @@ struct Inner {
     topic: String,
     partitions: usize,
     replication: Option<i32>,
-    readers: Arc<FetcherRegistry>,
-    producers: ProducerFactory,
+    /// Made at its first use, which is inside a runtime.
+    readers: OnceLock<Arc<FetcherRegistry>>,
+    producers: Arc<ProducerFactory>,
     checked: Mutex<Option<Instant>>,
 }
 
@@ -38,21 +45,16 @@ impl CheckpointLog {
         shards: u16,
         replication: Option<i32>,
         producers: ProducerFactory,
-    ) -> Result<Self, Problem> {
-        let readers = FetcherRegistry::new(cluster.settings.consumer(
-            &producers.id_prefix,
-            &[],
-            &[("fetch.wait.max.ms", "10"), ("fetch.min.bytes", "1")],
-        )?);
-        Ok(Self(Arc::new(Inner {
+    ) -> Self {
+        Self(Arc::new(Inner {
             cluster,
             topic,
             partitions: usize::from(shards) + 1,
             replication,
-            readers,
-            producers,
+            readers: OnceLock::new(),
+            producers: Arc::new(producers),
             checked: Mutex::new(None),
-        })))
+        }))
     }
 }
 
@@ -98,9 +100,20 @@ impl Inner {
         Ok(true)
     }
 
+    fn readers(&self) -> &Arc<FetcherRegistry> {
+        self.readers.get_or_init(|| {
+            let (group, wait) = (self.producers.id_prefix.clone(), PACE.wait.as_millis().to_string());
+            let consumer = move |settings: &Settings| {
+                settings.consumer(&group, &[], &[("fetch.wait.max.ms", &wait), ("fetch.min.bytes", "1")])
+            };
+            let prefetcher = |client: &_| Prefetcher::start(client, PACE, &Handle::current());
+            FetcherRegistry::new(&self.cluster.settings, consumer, prefetcher)
+        })
+    }
+
     fn last_value(&self, slot: Slot, key: &[u8], offsets: Range<i64>) -> Result<Option<Vec<u8>>, Problem> {
         let partition = self.partition(slot);
-        let (fetcher, mut next) = self.readers.spawn(
+        let (fetcher, mut next) = self.readers().spawn(
             &partition,
             Start::Restored { offset: offsets.start, anchor: None },
             Some(offsets.end),
@@ -108,27 +121,26 @@ impl Inner {
         fetcher.resume()?;
         let (began, mut last) = (Instant::now(), None);
         while next < offsets.end {
-            if let Some((messages, position)) = fetcher.poll(1024, Duration::from_millis(100)) {
+            if let Some((fetched, position)) = fetcher.poll(1024, Duration::from_millis(100)) {
                 next = position;
-                let newest = messages
-                    .iter()
-                    .rev()
-                    .map(|message| message.record(&self.topic))
-                    .find(|record| record.key.as_deref() == Some(key));
+                let newest = fetched.records(&partition).into_iter().rfind(|record| record.key.as_deref() == Some(key));
                 // A tombstone reads as an empty document, and so as damage. It must not look like a first run.
                 last = newest.map(|record| record.payload.unwrap_or_default().into_owned()).or(last);
                 continue;
             }
-            self.readers.serve_events();
+            self.readers().serve_events();
             let cause = match fetcher.progress().fault {
                 Some((Fault::Failed(problem), _)) => return Err(problem),
                 Some((Fault::OutOfRange(detail), _)) => detail,
-                None if began.elapsed() > READ_TIMEOUT => "timed out".to_owned(),
-                None => continue,
+                _ if began.elapsed() > READ_TIMEOUT => "timed out".to_owned(),
+                Some((Fault::Unsupported(_), _)) | None => {
+                    fetcher.resume()?;
+                    continue;
+                }
             };
             return Err(self.cluster.problem(ProblemReason::Retrying, format!("reading {partition}: {cause}")));
         }
-        self.readers.serve_events();
+        self.readers().serve_events();
         Ok(last)
     }
 }
@@ -149,11 +161,8 @@ impl TransactionalLog for CheckpointLog {
 
     async fn initialise(&self, slot: Slot) -> Result<ShardProducer, Problem> {
         let log = Arc::clone(&self.0);
-        blocking(move || {
-            log.check(true)?;
-            log.producers.initialise(slot, &log.partition(slot))
-        })
-        .await
+        blocking(move || log.check(true)).await?;
+        self.0.producers.initialise(slot, self.0.partition(slot)).await
     }
 
     async fn stable_range(&self, slot: Slot) -> Result<Range<i64>, Problem> {

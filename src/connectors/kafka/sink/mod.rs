@@ -1,30 +1,34 @@
 //! Kafka topics as a sink.
 
 mod deliveries;
+mod librdkafka;
 mod limits;
 mod log;
+mod native;
+mod partitioner;
 mod producer;
 pub(crate) mod protocol;
 mod provision;
+mod refusals;
 mod targets;
+mod window;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use prometheus_client::metrics::counter::Counter;
 
-use self::deliveries::Budget;
 use self::log::CheckpointLog;
 use self::producer::ProducerFactory;
 use self::protocol::LARGEST_DOCUMENT_BYTES;
 use self::provision::Provisioner;
 use self::targets::Targets;
+use super::budget::Budget;
 use super::client::Settings;
 use super::cluster::{Cluster, End};
 use super::{KafkaSource, blocking};
-use crate::api::{KafkaSinkSpec, Secrets};
-use crate::model::{Problem, Slot, TopicShape};
+use crate::api::{KafkaSinkSpec, Partitioning, Secrets};
+use crate::model::{Forwarding, Problem, Slot, TopicShape};
 use crate::ports::{Destination, KafkaOutput, Opened, Sink, SinkSettings};
 use crate::telemetry::Metrics;
 
@@ -39,6 +43,8 @@ pub struct KafkaSink {
     settings: SinkSettings,
     budget: Arc<Budget>,
     zero_timestamps: Counter,
+    /// What in the spec keeps batches from being forwarded.
+    obstacle: Option<&'static str>,
 }
 
 impl KafkaSink {
@@ -46,15 +52,18 @@ impl KafkaSink {
     pub fn from_spec(spec: &KafkaSinkSpec, settings: SinkSettings, secrets: &dyn Secrets) -> Result<Self, Problem> {
         let (checkpoint_topic, id_prefix) =
             (spec.checkpoint_topic(&settings.id), spec.transactional_id_prefix(&settings.id));
-        let cluster =
-            Arc::new(Cluster::new(&Settings::new("sink", spec.connection(), secrets)?, &id_prefix, End::LastStable)?);
+        let cluster = Arc::new(Cluster::new(
+            &Settings::new("sink", spec.connection(), spec.client, secrets)?,
+            &id_prefix,
+            End::LastStable,
+        )?);
         let targets = Arc::new(Targets::new(Provisioner::new(Arc::clone(&cluster), spec, &checkpoint_topic), spec));
-        let budget = Arc::new(Budget { limit_bytes: settings.buffer_bytes, used_bytes: AtomicUsize::new(0) });
+        let budget = Budget::new(settings.buffer_bytes);
         let zero_timestamps = Counter::default();
         let producers = ProducerFactory {
             settings: cluster.settings.clone(),
             id_prefix: id_prefix.clone(),
-            compression: spec.compression.unwrap_or_default(),
+            census: Arc::default(),
             interval: settings.interval,
             largest_record_bytes: settings.record_bytes.max(LARGEST_DOCUMENT_BYTES),
             budget: Arc::clone(&budget),
@@ -62,14 +71,10 @@ impl KafkaSink {
             zero_timestamps: zero_timestamps.clone(),
         };
         let replication = spec.create_topics.as_ref().and_then(|create| create.replication_factor);
-        let log = CheckpointLog::new(
-            Arc::clone(&cluster),
-            checkpoint_topic.clone(),
-            settings.shards,
-            replication,
-            producers,
-        )?;
+        let log =
+            CheckpointLog::new(Arc::clone(&cluster), checkpoint_topic.clone(), settings.shards, replication, producers);
         Ok(Self {
+            obstacle: obstacle_to_forwarding(spec, &settings),
             cluster,
             log,
             targets,
@@ -97,6 +102,18 @@ impl KafkaSink {
     }
 }
 
+fn obstacle_to_forwarding(spec: &KafkaSinkSpec, settings: &SinkSettings) -> Option<&'static str> {
+    let obstacles = [
+        (spec.forward_batches == Some(false), "forwardBatches is false"),
+        (spec.partitioning() != Partitioning::Preserve, "partitioning is Key"),
+        (
+            settings.record_bytes < SinkSettings::new("", 1).record_bytes,
+            "limits.recordBytes is below its default, so each record is measured",
+        ),
+    ];
+    obstacles.into_iter().find_map(|(holds, why)| holds.then_some(why))
+}
+
 #[async_trait]
 impl Sink for KafkaSink {
     fn settings(&self) -> Option<&SinkSettings> {
@@ -112,7 +129,14 @@ impl Sink for KafkaSink {
     }
 
     fn buffered_bytes(&self) -> usize {
-        self.budget.used_bytes.load(Ordering::Relaxed)
+        self.budget.used_bytes()
+    }
+
+    fn forwarding(&self) -> Option<Forwarding> {
+        Some(
+            self.obstacle
+                .map_or_else(|| self.cluster.settings.forwarding("sink"), |why| Forwarding::Off(why.to_owned())),
+        )
     }
 
     async fn connect(&self) -> Result<Destination, Problem> {

@@ -1,233 +1,184 @@
-//! One slot's transactional producer, on librdkafka.
+//! One slot's producer: it finds each record's target, and leaves the writing to one of the two clients.
 
-use std::collections::BTreeMap;
-use std::ffi::{CStr, CString};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use prometheus_client::metrics::counter::Counter;
-use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::producer::{BaseProducer, Producer as _};
 use tokio::runtime::Handle;
-use tracing::warn;
 
-use super::super::client::{Settings, Witness};
-use super::super::{blocking, ffi};
-use super::deliveries::{Budget, Cargo, Deliveries, Sent};
+use super::super::blocking;
+use super::super::budget::Budget;
+use super::super::client::Settings;
+use super::super::native::Failure;
+use super::librdkafka::Librdkafka;
+use super::limits::Limits;
+use super::native::Native;
 use super::protocol::{Answer, LogProducer};
 use super::targets::{Target, Targets};
-use crate::api::{KafkaCompression, Partitioning};
+use crate::api::Partitioning;
 use crate::model::{DeadLetter, Output, Partition, Problem, Record, Slot};
-use crate::ports::{RecordError, Setback, WriteError, unsupported};
+use crate::ports::{RecordError, SealedBatch, Setback, WriteError, unsupported};
 
-const INIT_TIMEOUT: Duration = Duration::from_secs(15);
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
-const SLOW_COMMIT: Duration = Duration::from_secs(5);
+pub(super) const INIT_TIMEOUT: Duration = Duration::from_secs(15);
+pub(super) const FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
+pub(super) const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A commit that takes longer may have been sent more than once.
+pub(super) const SLOW_COMMIT: Duration = Duration::from_secs(5);
 /// A transaction may outlast the interval by its flush and its commit, and a little more.
 const TRANSACTION_MARGIN: Duration = Duration::from_secs(45);
 
-type Producer = BaseProducer<Deliveries>;
+/// A client's transactional producer. The methods that [`LogProducer`] has too mean the same.
+#[async_trait]
+pub(super) trait Transport: Send + 'static {
+    fn begin(&mut self) -> Result<(), Problem>;
+
+    fn has_room(&mut self) -> Result<bool, WriteError>;
+
+    /// Called before records are queued for a target, which may have grown.
+    fn learn_partitions(&mut self, _target: &Target) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// With no `partition`, the key picks one. With no `lane`, the record is a dead letter. With no timestamp, it gets the present.
+    fn queue(
+        &mut self,
+        target: &Target,
+        partition: Option<i32>,
+        lane: Option<&Partition>,
+        record: &Record<'_>,
+    ) -> Result<(), WriteError>;
+
+    fn forward(&mut self, _target: &Target, _partition: i32, _batch: &SealedBatch) -> bool {
+        false
+    }
+
+    async fn flush(&mut self) -> Result<(), WriteError>;
+
+    async fn append(&mut self, key: &'static [u8], value: Vec<u8>) -> Result<i64, Problem>;
+
+    async fn commit(&mut self) -> Result<Answer, Problem>;
+}
 
 pub(super) struct ProducerFactory {
     pub(super) settings: Settings,
     pub(super) id_prefix: String,
-    pub(super) compression: KafkaCompression,
     pub(super) interval: Duration,
     pub(super) largest_record_bytes: usize,
     pub(super) budget: Arc<Budget>,
     pub(super) targets: Arc<Targets>,
     pub(super) zero_timestamps: Counter,
+    /// Each native producer holds a clone, so that its count says how many share the budget.
+    pub(super) census: Arc<()>,
 }
 
 impl ProducerFactory {
-    /// Blocks until the slot's earlier producer has been fenced.
-    pub(super) fn initialise(&self, slot: Slot, own: &Partition) -> Result<ShardProducer, Problem> {
+    /// Returns once the slot's earlier producer has been fenced.
+    pub(super) async fn initialise(self: &Arc<Self>, slot: Slot, own: Partition) -> Result<ShardProducer, Problem> {
         let id = format!("{}-{slot}", self.id_prefix);
-        let batch_bytes = self.targets.batch_bytes.load(Ordering::Relaxed).max(1);
-        let client_bytes = self.largest_record_bytes + (1 << 20);
-        let required = [
-            ("transactional.id", id.as_str()),
-            ("transaction.timeout.ms", &(self.interval + TRANSACTION_MARGIN).as_millis().to_string()),
-            ("compression.type", &format!("{:?}", self.compression).to_lowercase()),
-            ("partitioner", "murmur2_random"),
-            ("batch.size", &batch_bytes.to_string()),
-            // The client checks this before compression, so it is left to the broker to say what is too large.
-            ("message.max.bytes", &client_bytes.to_string()),
-            // The budget is enforced before a lane is polled, so that a send never has to wait.
-            ("queue.buffering.max.messages", "0"),
-            ("queue.buffering.max.kbytes", "2147483647"),
-        ];
-        let deliveries = Deliveries::new(
-            Witness::new(&self.settings.place),
-            Arc::clone(&self.budget),
-            Arc::clone(&self.targets),
-            batch_bytes,
-        );
-        let producer: Producer =
-            self.settings.create(&[("linger.ms", "20"), ("retry.backoff.ms", "20")], &required, deliveries)?;
-        if let Err(error) = producer.init_transactions(INIT_TIMEOUT) {
-            serve(&producer);
-            return Err(producer.context().witness.explain_error(&format!("fencing transactional id {id}"), &error));
-        }
         Ok(ShardProducer {
-            producer: Arc::new(producer),
-            own: (CString::new(own.topic.as_bytes()).unwrap_or_default(), own.index),
+            transport: self.transport(id, own).await?,
             targets: Arc::clone(&self.targets),
-            known_partitions: BTreeMap::new(),
-            client_bytes,
+            recent: None,
+            client_bytes: self.client_bytes(),
             runtime: Handle::current(),
-            zero_timestamps: self.zero_timestamps.clone(),
         })
+    }
+
+    async fn transport(self: &Arc<Self>, id: String, own: Partition) -> Result<Box<dyn Transport>, Problem> {
+        if let Ok(client) = self.settings.native() {
+            match Native::initialise(self, client, &id, &own).await {
+                Ok(native) => return Ok(Box::new(native)),
+                Err(Failure::Problem(problem)) => return Err(problem.at(&self.settings.place)),
+                Err(Failure::Unsupported(why)) => self.settings.fall_back(&why),
+            }
+        }
+        let factory = Arc::clone(self);
+        Ok(Box::new(blocking(move || Librdkafka::initialise(&factory, &id, &own)).await?))
+    }
+
+    pub(super) fn batch_bytes(&self) -> usize {
+        self.targets.batch_bytes.load(Ordering::Relaxed).max(1)
+    }
+
+    /// The largest record that a client takes.
+    pub(super) fn client_bytes(&self) -> usize {
+        self.largest_record_bytes + (1 << 20)
+    }
+
+    pub(super) fn transaction_timeout(&self) -> Duration {
+        self.interval + TRANSACTION_MARGIN
     }
 }
 
 pub(crate) struct ShardProducer {
-    producer: Arc<Producer>,
-    own: (CString, i32),
+    transport: Box<dyn Transport>,
     targets: Arc<Targets>,
-    /// How many partitions each target had when this producer last learnt of it.
-    known_partitions: BTreeMap<String, usize>,
-    /// The largest record that the client takes.
+    /// The last source topic's target. It is kept for one batch, so that records take no lock that other threads share.
+    recent: Option<Route>,
     client_bytes: usize,
     runtime: Handle,
-    zero_timestamps: Counter,
+}
+
+struct Route {
+    source_topic: String,
+    target: Arc<Target>,
+    limits: Limits,
 }
 
 impl ShardProducer {
-    fn learn_partitions(&mut self, target: &Target) -> Result<(), Problem> {
-        if self.known_partitions.get(&target.name) < Some(&target.partitions)
-            && self.known_partitions.insert(target.name.clone(), target.partitions).is_some()
-        {
-            // librdkafka would refuse a new partition until its own next refresh.
-            let refreshed = self.producer.client().fetch_metadata(Some(&target.name), Duration::from_secs(5));
-            refreshed.map_err(|error| {
-                self.producer.context().witness.explain_error(&format!("describing topic {}", target.name), &error)
-            })?;
-        }
-        Ok(())
-    }
-
-    fn queue(&self, target: &Target, lane: &Partition, record: &Record<'_>) -> Result<(), WriteError> {
-        let partition = if self.targets.partitioning == Partitioning::Preserve { record.partition } else { -1 };
-        let cargo = Cargo::Output(lane.clone(), record.offset);
-        produce(&self.producer, (&target.c_name, partition), record, self.timestamp(lane, record), cargo).map_err(
-            |code| match code {
-                Code::MessageSizeTooLarge => WriteError::BadRecord(RecordError {
-                    offset: record.offset,
-                    cause: "it is over limits.recordBytes".to_owned(),
-                }),
-                code => why_failed(&self.producer, code),
-            },
-        )
-    }
-
-    fn timestamp(&self, lane: &Partition, record: &Record<'_>) -> i64 {
-        match record.timestamp {
-            // librdkafka takes 0 to mean the present.
-            None => 0,
-            Some(0) => {
-                if self.zero_timestamps.inc() == 0 {
-                    warn!(
-                        "{lane} offset {} has timestamp 0, which the Kafka client cannot write: it and any more like it get 1 ms",
-                        record.offset
-                    );
-                }
-                1
+    /// Queues a record for the target of its own topic.
+    fn send_one(&mut self, lane: &Partition, record: &Record<'_>) -> Result<(), WriteError> {
+        let route = match &mut self.recent {
+            Some(route) if route.source_topic == record.topic => route,
+            recent => {
+                let target = self.targets.of(record.topic)?;
+                self.transport.learn_partitions(&target)?;
+                let limits = target.limits.lock().0;
+                recent.insert(Route { source_topic: record.topic.to_owned(), target, limits })
             }
-            Some(timestamp) => timestamp,
+        };
+        if route.limits.may_refuse(record)
+            && let Some(cause) = self.targets.refusal(&route.target, record)
+        {
+            return Err(WriteError::BadRecord(RecordError { offset: record.offset, cause }));
         }
+        self.transport.queue(&route.target, partition_of(&self.targets, record), Some(lane), record)
     }
 }
 
-fn produce(
-    producer: &Producer,
-    to: (&CStr, i32),
-    record: &Record<'_>,
-    timestamp: i64,
-    cargo: Cargo,
-) -> Result<(), Code> {
-    let bytes = record.size_bytes();
-    producer.context().charge(bytes);
-    let sent = Box::new(Sent { cargo, bytes });
-    ffi::produce(producer, to, record, timestamp, sent).inspect_err(|_| producer.context().refund(bytes))
-}
-
-/// Handles the delivery reports and log lines that are waiting.
-fn serve(producer: &Producer) {
-    loop {
-        let waiting = producer.in_flight_count();
-        if waiting == 0 {
-            return;
-        }
-        producer.poll(Duration::ZERO);
-        if producer.in_flight_count() >= waiting {
-            return;
-        }
-    }
-}
-
-/// Waits until the broker has answered for every record.
-fn drain(producer: &Producer, timeout: Duration) -> Result<(), WriteError> {
-    let (deliveries, began) = (producer.context(), Instant::now());
-    serve(producer);
-    while !deliveries.is_drained() && began.elapsed() < timeout {
-        ffi::hurry(producer, Duration::from_millis(2));
-        serve(producer);
-    }
-    match deliveries.failure() {
-        Some(failure) => Err(failure),
-        None if deliveries.is_drained() => Ok(()),
-        None => Err(deliveries.witness.explain_code("waiting for acknowledgements", Code::MessageTimedOut).into()),
-    }
-}
-
-/// Why the producer takes no more records.
-fn why_failed(producer: &Producer, code: Code) -> WriteError {
-    // The report that names the cause may not be the first to arrive.
-    let reported = drain(producer, Duration::from_millis(500)).err();
-    let witness = &producer.context().witness;
-    match (producer.client().fatal_error(), reported) {
-        (Some((code, detail)), _) => witness.explain("writing", code, &detail).into(),
-        (None, Some(reported)) => reported,
-        (None, None) => witness.explain_code("writing", code).into(),
-    }
+fn partition_of(targets: &Targets, record: &Record<'_>) -> Option<i32> {
+    (targets.partitioning == Partitioning::Preserve).then_some(record.partition)
 }
 
 #[async_trait]
 impl LogProducer for ShardProducer {
     fn begin(&mut self) -> Result<(), Problem> {
-        self.producer.context().witness.all_is_well();
-        self.producer
-            .begin_transaction()
-            .map_err(|error| self.producer.context().witness.explain_error("beginning a transaction", &error))
+        self.transport.begin()
     }
 
     fn has_room(&mut self) -> Result<bool, WriteError> {
-        serve(&self.producer);
-        match self.producer.context().failure() {
-            Some(_) => Err(why_failed(&self.producer, Code::Fail)),
-            None => Ok(self.producer.context().has_room()),
-        }
+        self.recent = None;
+        self.transport.has_room()
     }
 
     fn send(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError> {
-        for run in records.chunk_by(|one, next| one.topic == next.topic) {
-            let target = self.targets.of(run[0].topic)?;
-            self.learn_partitions(&target)?;
-            for record in run {
-                if let Some(cause) = self.targets.refusal(&target, record) {
-                    return Err(WriteError::BadRecord(RecordError { offset: record.offset, cause }));
-                }
-                self.queue(&target, lane, record)?;
-            }
-        }
-        Ok(())
+        records.iter().try_for_each(|record| self.send_one(lane, record))
+    }
+
+    fn forward(&mut self, lane: &Partition, batch: &SealedBatch) -> Result<bool, WriteError> {
+        let target = self.targets.of(&lane.topic)?;
+        Ok(self.targets.takes_whole(&target, batch) && self.transport.forward(&target, lane.index, batch))
     }
 
     fn send_outputs(&mut self, lane: &Partition, outputs: &[Output<'_>]) -> Result<(), Setback> {
+        if let [Output { record, topic: None, .. }] = outputs {
+            return self.send_one(lane, record).map_err(|error| match error {
+                WriteError::BadRecord(record) => Setback::Bad(record.cause),
+                failed => Setback::Failed(failed),
+            });
+        }
         let mut targets = Vec::with_capacity(outputs.len());
         for Output { record, topic, .. } in outputs {
             let target = match topic {
@@ -235,69 +186,37 @@ impl LogProducer for ShardProducer {
                 None => self.targets.of(record.topic).map_err(WriteError::from)?,
             };
             self.targets.refusal(&target, record).map_or(Ok(()), Err)?;
-            self.learn_partitions(&target).map_err(WriteError::from)?;
+            self.transport.learn_partitions(&target).map_err(WriteError::from)?;
             targets.push(target);
         }
-        Ok(outputs.iter().zip(targets).try_for_each(|(output, target)| self.queue(&target, lane, &output.record))?)
+        Ok(outputs.iter().zip(targets).try_for_each(|(Output { record, .. }, target)| {
+            self.transport.queue(&target, partition_of(&self.targets, record), Some(lane), record)
+        })?)
     }
 
     fn send_dead_letter(&mut self, mut letter: DeadLetter<'_>) -> Result<(), WriteError> {
         let target =
             self.targets.dead_letters.lock().clone().ok_or_else(|| unsupported("has no topic for dead letters"))?;
-        self.learn_partitions(&target)?;
+        self.transport.learn_partitions(&target)?;
         let limits = target.limits.lock().0;
         limits.fit(&mut letter, self.targets.codec, self.client_bytes);
+        let record = &mut letter.record;
         // So a source partition's letters keep their order.
-        let partition = letter.record.partition.rem_euclid(i32::try_from(target.partitions).unwrap_or(1).max(1));
-        // 0 means the present.
-        let timestamp = letter
-            .record
-            .timestamp
-            .filter(|_| !self.targets.restamps_letters.load(Ordering::Relaxed))
-            .map_or(0, |timestamp| timestamp.max(1));
-        produce(&self.producer, (&target.c_name, partition), &letter.record, timestamp, Cargo::DeadLetter)
-            .map_err(|code| why_failed(&self.producer, code))
+        let partition = record.partition.rem_euclid(i32::try_from(target.partitions).unwrap_or(1).max(1));
+        let restamps = self.targets.restamps_letters.load(Ordering::Relaxed);
+        record.timestamp = record.timestamp.filter(|_| !restamps).map(|timestamp| timestamp.max(1));
+        self.transport.queue(&target, Some(partition), None, record)
     }
 
     async fn flush(&mut self) -> Result<(), WriteError> {
-        let producer = Arc::clone(&self.producer);
-        blocking(move || Ok(drain(&producer, FLUSH_TIMEOUT))).await?
+        self.transport.flush().await
     }
 
     async fn append(&mut self, key: &'static [u8], value: Vec<u8>) -> Result<i64, Problem> {
-        let (producer, (topic, partition)) = (Arc::clone(&self.producer), self.own.clone());
-        blocking(move || {
-            let record = Record { key: Some(key.into()), payload: Some(value.into()), ..Record::default() };
-            producer.context().appended_at.store(-1, Ordering::Relaxed);
-            produce(&producer, (&topic, partition), &record, 0, Cargo::State)
-                .map_err(|code| why_failed(&producer, code))
-                .and_then(|()| drain(&producer, FLUSH_TIMEOUT))
-                .map_err(|error| error.into_failure().0)?;
-            // A retried write is acknowledged without an offset, and a restore from "below nothing" would look like a first run.
-            let offset = producer.context().appended_at.load(Ordering::Relaxed);
-            if offset < 0 {
-                Err(producer.context().witness.explain("writing a checkpoint", Code::Fail, "the broker gave no offset"))
-            } else {
-                Ok(offset)
-            }
-        })
-        .await
+        self.transport.append(key, value).await
     }
 
     async fn commit(&mut self) -> Result<Answer, Problem> {
-        let producer = Arc::clone(&self.producer);
-        blocking(move || {
-            let witness = &producer.context().witness;
-            let (began, disconnects) = (Instant::now(), witness.disconnects());
-            let result = producer.commit_transaction(COMMIT_TIMEOUT);
-            serve(&producer);
-            result.map_err(|error| witness.explain_error("committing", &error))?;
-            Ok(if began.elapsed() > SLOW_COMMIT || witness.disconnects() != disconnects {
-                Answer::Late
-            } else {
-                Answer::AtOnce
-            })
-        })
-        .await
+        self.transport.commit().await
     }
 }

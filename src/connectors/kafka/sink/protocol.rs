@@ -5,7 +5,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 
 use crate::model::{DeadLetter, Output, Partition, Problem, ProblemReason, Record, Slot};
-use crate::ports::{CommitOutcome, Opened, Setback, SinkWriter, WriteError};
+use crate::ports::{CommitOutcome, Opened, SealedBatch, Setback, SinkWriter, WriteError};
 
 pub(crate) const DOCUMENT_KEY: &[u8] = b"state";
 /// Under a key of its own, a probe can never make compaction drop a document.
@@ -38,6 +38,11 @@ pub(crate) trait LogProducer: Send + 'static {
 
     /// Queues output.
     fn send(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError>;
+
+    /// Queues a batch as it is, if it can, and says whether it has.
+    fn forward(&mut self, _lane: &Partition, _batch: &SealedBatch) -> Result<bool, WriteError> {
+        Ok(false)
+    }
 
     /// Queues all that one source record has become, or none of it.
     fn send_outputs(&mut self, lane: &Partition, outputs: &[Output<'_>]) -> Result<(), Setback>;
@@ -106,6 +111,10 @@ impl<Producer: LogProducer> SinkWriter for Writer<Producer> {
 
     fn write(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError> {
         self.0.send(lane, records)
+    }
+
+    fn forward(&mut self, lane: &Partition, batch: &SealedBatch) -> Result<bool, WriteError> {
+        self.0.forward(lane, batch)
     }
 
     fn write_outputs(&mut self, lane: &Partition, outputs: &mut Vec<Output<'_>>) -> Result<(), Setback> {

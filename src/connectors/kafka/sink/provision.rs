@@ -145,7 +145,7 @@ impl Provisioner {
             info!("target topic {name} has grown from {has} to {needed} partitions");
         }
         let limits = Mutex::new((self.limits(name), Instant::now()));
-        Ok(Target { name: name.to_owned(), c_name, partitions: description.led.len(), limits })
+        Ok(Target { name: name.to_owned(), c_name, partitions: description.led.len(), has_keyed_source: false, limits })
     }
 
     fn output_configs(&self, shape: &TopicShape) -> Result<Configs, Problem> {

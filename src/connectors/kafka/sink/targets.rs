@@ -10,16 +10,19 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::super::blocking;
+use super::super::native::codec;
 use super::limits::Limits;
 use super::provision::Provisioner;
 use crate::api::{KafkaCompression, KafkaSinkSpec, Partitioning, chosen_target, is_topic_name};
 use crate::model::{Problem, ProblemReason, Record, TopicShape};
-use crate::ports::Setback;
+use crate::ports::{SealedBatch, Setback};
 
 /// A topic's lanes ask together, and share one answer.
 const ANSWER_LASTS: Duration = Duration::from_secs(2);
 /// A record is not turned away by limits older than this, since a person may have raised them.
 const LIMITS_LAST: Duration = Duration::from_secs(5);
+/// Longer than a shard's longest backoff, so that its next try still opens the batch.
+const WHOLE_LIMIT_LASTS: Duration = Duration::from_secs(300);
 /// A program that makes a topic of each value would otherwise fill the cluster.
 const MOST_CHOSEN_TOPICS: usize = 1000;
 
@@ -28,6 +31,8 @@ pub(super) struct Target {
     pub(super) name: String,
     pub(super) c_name: CString,
     pub(super) partitions: usize,
+    /// Its source is compacted, and so has a key in every record.
+    pub(super) has_keyed_source: bool,
     /// And when they were read.
     pub(super) limits: Mutex<(Limits, Instant)>,
 }
@@ -52,6 +57,10 @@ pub(super) struct Targets {
     template: String,
     pub(super) partitioning: Partitioning,
     pub(super) codec: KafkaCompression,
+    /// The spec names the codec, so a batch in another is not forwarded.
+    insists_on_codec: bool,
+    /// By target: the largest batch to forward, after its broker has refused one, and when that was.
+    whole_limits: Mutex<BTreeMap<String, (usize, Instant)>>,
     /// These two by source topic.
     shapes: Mutex<BTreeMap<String, TopicShape>>,
     ready: Mutex<BTreeMap<String, Arc<Target>>>,
@@ -69,13 +78,15 @@ pub(super) struct Targets {
 
 impl Targets {
     pub(super) fn new(provisioner: Provisioner, spec: &KafkaSinkSpec) -> Self {
-        let batch_bytes = provisioner.cluster.settings.tuned("batch.size").and_then(|size| size.parse().ok());
+        let batch_bytes = provisioner.cluster.settings.tuned("batch.size");
         Self {
             batch_bytes: AtomicUsize::new(batch_bytes.unwrap_or(256 << 10)),
             provisioner,
             template: spec.topic().to_owned(),
             partitioning: spec.partitioning(),
             codec: spec.compression.unwrap_or_default(),
+            insists_on_codec: spec.compression.is_some(),
+            whole_limits: Mutex::default(),
             shapes: Mutex::default(),
             ready: Mutex::default(),
             chosen: Mutex::default(),
@@ -169,7 +180,8 @@ impl Targets {
             Purpose::Source(topic) => {
                 let target =
                     self.provisioner.output(&self.template.replace("{topic}", &topic), (&topic, shape), needed)?;
-                self.ready.lock().insert(topic, admit(target));
+                let has_keyed_source = shape.configs.as_ref().is_ok_and(|configs| Limits::of(configs).is_compacted);
+                self.ready.lock().insert(topic, admit(Target { has_keyed_source, ..target }));
             }
             Purpose::Chosen(name) => {
                 let target = self.provisioner.chosen(&name, shape, needed).inspect_err(|problem| {
@@ -189,6 +201,23 @@ impl Targets {
             }
         }
         Ok(())
+    }
+
+    /// Whether the batch is in a fitting codec, and nothing suggests that the target would refuse it.
+    pub(super) fn takes_whole(&self, target: &Target, batch: &SealedBatch) -> bool {
+        let limits = target.limits.lock().0;
+        let learnt = self.whole_limits.lock().get(&target.name).copied();
+        let learnt = learnt.filter(|(_, when)| when.elapsed() < WHOLE_LIMIT_LASTS).map(|(bytes, _)| bytes);
+        let is_in_codec =
+            if self.insists_on_codec { batch.codec == codec::number(self.codec) } else { batch.codec != 0 };
+        is_in_codec
+            && limits.message_bytes.into_iter().chain(learnt).all(|limit| batch.bytes.len() <= limit)
+            && (!limits.is_compacted || target.has_keyed_source)
+    }
+
+    /// A broker has refused a forwarded batch. For a while, those over `bytes` are opened.
+    pub(super) fn learn_of_whole_refusal(&self, target: &str, bytes: usize) {
+        self.whole_limits.lock().insert(target.to_owned(), (bytes, Instant::now()));
     }
 
     /// Why the target is sure to refuse the record, if it is.

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::super::fetcher::Fetcher;
-use super::super::ffi::Messages;
+use super::super::fetcher::{Fetched, Fetcher};
 use crate::model::{Partition, Problem, Record, ShardId, Skip};
-use crate::ports::{Batch, SourceLane};
+use crate::ports::{Batch, Offered, SealedBatch, SourceLane, WriteError};
 
 /// Reads one Kafka partition.
 pub struct KafkaLane {
@@ -24,10 +23,10 @@ impl KafkaLane {
     }
 }
 
-/// Records in librdkafka's own buffers.
+/// Records in the client's own buffers.
 pub struct KafkaBatch<'lane> {
-    topic: &'lane str,
-    messages: Option<Messages>,
+    partition: &'lane Partition,
+    fetched: Option<Fetched>,
     skip: Option<Skip>,
     watermark: i64,
 }
@@ -44,22 +43,37 @@ impl SourceLane for KafkaLane {
     }
 
     fn poll(&mut self, max_records: usize, timeout: Duration) -> Result<Option<KafkaBatch<'_>>, Problem> {
-        let topic = &self.fetcher.partition.topic;
+        let partition = &self.fetcher.partition;
         if let Some((skip, watermark)) = self.fetcher.take_skip() {
             self.next = watermark;
-            return Ok(Some(KafkaBatch { topic, messages: None, skip: Some(skip), watermark }));
+            return Ok(Some(KafkaBatch { partition, fetched: None, skip: Some(skip), watermark }));
         }
         if std::mem::take(&mut self.start_is_new) {
-            return Ok(Some(KafkaBatch { topic, messages: None, skip: None, watermark: self.next }));
+            return Ok(Some(KafkaBatch { partition, fetched: None, skip: None, watermark: self.next }));
         }
         if self.next >= self.fetcher.stop {
             self.finished = true;
             return Ok(None);
         }
-        Ok(self.fetcher.poll(max_records, timeout).map(|(messages, watermark)| {
+        Ok(self.fetcher.poll(max_records, timeout).map(|(fetched, watermark)| {
             self.next = watermark;
-            KafkaBatch { topic, messages: Some(messages), skip: None, watermark }
+            KafkaBatch { partition, fetched: Some(fetched), skip: None, watermark }
         }))
+    }
+
+    fn offer(
+        &mut self,
+        timeout: Duration,
+        take: &mut dyn FnMut(&SealedBatch) -> Result<bool, WriteError>,
+    ) -> Result<Offered, WriteError> {
+        if self.start_is_new || self.next >= self.fetcher.stop {
+            return Ok(Offered::Declined);
+        }
+        let offered = self.fetcher.offer(timeout, take)?;
+        if let Offered::Taken { watermark, .. } = offered {
+            self.next = watermark;
+        }
+        Ok(offered)
     }
 
     fn finished(&self) -> bool {
@@ -73,9 +87,7 @@ impl SourceLane for KafkaLane {
 
 impl Batch for KafkaBatch<'_> {
     fn records(&self) -> Vec<Record<'_>> {
-        self.messages
-            .as_ref()
-            .map_or_else(Vec::new, |messages| messages.iter().map(|message| message.record(self.topic)).collect())
+        self.fetched.as_ref().map_or_else(Vec::new, |fetched| fetched.records(self.partition))
     }
 
     fn watermark(&self) -> i64 {

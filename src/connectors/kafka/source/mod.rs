@@ -25,7 +25,7 @@ use super::blocking;
 use super::client::Settings;
 use super::cluster::Cluster;
 use crate::api::{KafkaSourceSpec, Position, Secrets, TopicSelection};
-use crate::model::{Landing, Partition, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks};
+use crate::model::{Forwarding, Landing, Partition, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks};
 use crate::ports::{Framing, Lifecycle, Source, SourceContext, SourceEvent, SourceStatus};
 
 /// Reads committed records from Kafka topics, with a lane for each partition. It joins no consumer group.
@@ -71,7 +71,7 @@ impl KafkaSource {
             group: spec.consumer_group(id),
         };
         Ok(Self {
-            settings: Settings::new("source", spec.connection(), secrets)?,
+            settings: Settings::new("source", spec.connection(), spec.client, secrets)?,
             plan: Arc::new(plan),
             reader: Lifecycle::New,
         })
@@ -92,6 +92,10 @@ impl Source for KafkaSource {
 
     fn framing(&self) -> Framing {
         Framing::PerRecord
+    }
+
+    fn forwarding(&self) -> Option<Forwarding> {
+        Some(self.settings.forwarding("source"))
     }
 
     fn open(&mut self, context: SourceContext) -> Result<(), Problem> {
@@ -151,7 +155,7 @@ impl Source for KafkaSource {
         Ok((!positions.is_empty()).then_some(positions))
     }
 
-    /// librdkafka reads on into a recreated topic without an error, so the topics' ids are checked after each cut.
+    /// A fetch reads on into a recreated topic without an error, so the topics' ids are checked after each cut.
     fn confirm(&mut self, _shard: ShardId, cut: &Watermarks) -> BoxFuture<'static, Result<(), Problem>> {
         let question = self.reader.active().and_then(|reader| {
             let ids =

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::super::client::Settings;
 use super::super::cluster::{Cluster, End};
 use super::super::fetcher::FetcherRegistry;
+use super::super::native::{Pace, Prefetcher};
 use super::Plan;
 use super::bounds::Bounds;
 use super::group::GroupMirror;
@@ -19,7 +20,7 @@ use super::turns::{self, Contender};
 use crate::model::{Partition, Positions, Problem, ProblemReason, Remedies, ShardId, shard_of_partition};
 use crate::ports::{SourceContext, SourceEvent, SourceStatus};
 
-/// What one fetching lane is charged: its queue, and one more fetch that has been decompressed.
+/// What one fetching lane is charged under librdkafka: its queue, and one more fetch that has been decompressed.
 const LANE_BYTES: usize = 4 << 20;
 const MOST_PROBLEMS: usize = 8;
 
@@ -43,15 +44,6 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn open(settings: &Settings, plan: &Arc<Plan>, context: SourceContext) -> Result<Self, Problem> {
-        let largest_response = (context.record_bytes + (1 << 20)).max(100_000_000).to_string();
-        let defaults = [("fetch.wait.max.ms", "50"), ("fetch.queue.backoff.ms", "10")];
-        let budget = [
-            ("queued.max.messages.kbytes", "1024"),
-            ("queued.min.messages", "4096"),
-            ("max.partition.fetch.bytes", "524288"),
-            ("fetch.max.bytes", "8388608"),
-            ("receive.message.max.bytes", largest_response.as_str()),
-        ];
         let no_thread =
             |error: std::io::Error| Problem::new(ProblemReason::Retrying, format!("cannot start a thread: {error}"));
         let cluster = Arc::new(Cluster::new(settings, &plan.group, End::LastStable)?);
@@ -63,7 +55,7 @@ impl Reader {
             ),
         };
         Ok(Self {
-            registry: FetcherRegistry::new(settings.consumer(&plan.group, &defaults, &budget)?),
+            registry: registry(settings, &plan.group, &context),
             surveyor: Surveyor::start(Arc::clone(&cluster), Arc::clone(plan), context.shards, context.destination)
                 .map_err(no_thread)?,
             fetching: context.metrics.map(|metrics| {
@@ -180,7 +172,9 @@ impl Reader {
             Contender { fetching: progress.fetching, has_backlog, elapsed: lane.turn_began.elapsed() }
         };
         let contenders: Vec<Contender> = able.iter().map(contender).collect();
-        let chosen = turns::choose(&contenders, self.slots);
+        // The native client keeps within the budget by itself, however many lanes fetch.
+        let slots = if self.registry.prefetcher().is_some() { usize::MAX } else { self.slots };
+        let chosen = turns::choose(&contenders, slots);
 
         unable.iter().filter(|lane| lane.fetcher.progress().fetching).for_each(|lane| lane.fetcher.pause());
         for ((lane, was), fetches) in able.iter_mut().zip(&contenders).zip(&chosen) {
@@ -218,6 +212,12 @@ impl Reader {
         )
     }
 
+    fn buffered_bytes(&self) -> usize {
+        let lanes = self.shards.values().flat_map(|shard| shard.lanes.values());
+        let charged = || lanes.filter(|lane| lane.fetcher.progress().fetching).count() * LANE_BYTES;
+        self.registry.prefetcher().map_or_else(charged, Prefetcher::buffered_bytes)
+    }
+
     pub(super) fn status(&self) -> SourceStatus {
         let survey = &self.survey;
         let lane_problems = self.shards.values().flat_map(|shard| shard.problems(survey));
@@ -239,15 +239,31 @@ impl Reader {
                 .iter()
                 .flat_map(|bounds| bounds.unresolved(&self.plan))
                 .any(|topic| survey.topics.contains_key(topic)),
-            buffered_bytes: self
-                .shards
-                .values()
-                .flat_map(|shard| shard.lanes.values())
-                .filter(|lane| lane.fetcher.progress().fetching)
-                .count()
-                * LANE_BYTES,
+            buffered_bytes: self.buffered_bytes(),
             topics: Arc::clone(&survey.shapes),
             shards: self.shards.iter().map(|(shard, reader)| (*shard, reader.status(survey))).collect(),
         }
     }
+}
+
+fn registry(settings: &Settings, group: &str, context: &SourceContext) -> Arc<FetcherRegistry> {
+    let (group, largest_bytes) = (group.to_owned(), (context.record_bytes + (1 << 20)).max(100_000_000));
+    let consumer = move |settings: &Settings| {
+        let defaults = [("fetch.wait.max.ms", "50"), ("fetch.queue.backoff.ms", "10")];
+        let budget = [
+            ("queued.max.messages.kbytes", "1024"),
+            ("queued.min.messages", "4096"),
+            ("max.partition.fetch.bytes", "524288"),
+            ("fetch.max.bytes", "8388608"),
+            ("receive.message.max.bytes", &largest_bytes.to_string()),
+        ];
+        settings.consumer(&group, &defaults, &budget)
+    };
+    let pace = Pace {
+        wait: Duration::from_millis(settings.tuned("fetch.wait.max.ms").unwrap_or(100)),
+        min_bytes: settings.tuned("fetch.min.bytes").unwrap_or(1),
+        budget_bytes: context.buffer_bytes,
+        largest_bytes,
+    };
+    FetcherRegistry::new(settings, consumer, |client| Prefetcher::start(client, pace, &context.runtime))
 }

@@ -56,7 +56,7 @@ impl LaneControl {
     pub(super) fn may_fetch(&self, survey: &Survey) -> bool {
         let progress = self.fetcher.progress();
         let is_sound = match &progress.fault {
-            None => true,
+            None | Some((Fault::Unsupported(_), _)) => true,
             Some((Fault::Failed(_), at)) => at.elapsed() >= FAULT_RETRY,
             Some((Fault::OutOfRange(_), _)) => false,
         };

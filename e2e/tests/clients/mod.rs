@@ -1,0 +1,17 @@
+//! Where the native client, its forwarding and librdkafka must agree, and where they differ.
+
+mod differential;
+mod fallback;
+mod transactions;
+mod wire;
+
+use crate::support::*;
+
+/// The patches that choose each way through a mirror.
+fn paths() -> [(&'static str, Value); 3] {
+    [
+        ("forwarded", client("Auto")),
+        ("opened", merged(client("Auto"), sink(json!({"forwardBatches": false})))),
+        ("librdkafka", client("Librdkafka")),
+    ]
+}

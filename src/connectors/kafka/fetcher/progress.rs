@@ -1,0 +1,115 @@
+//! How far a fetcher has read, whichever client it reads through.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use super::super::native::Failure;
+use crate::model::{Problem, Skip};
+
+/// Where a fetcher is to start.
+#[derive(Clone, Debug)]
+pub(crate) enum Start {
+    /// A wish, which is clamped to the offsets that the partition has.
+    Requested { offset: i64, available: Range<i64> },
+    /// A checkpointed position. If the partition no longer has it, that is a [`Fault::OutOfRange`].
+    Restored { offset: i64, anchor: Option<Anchor> },
+}
+
+/// The last record that was read. From it, a broker can tell whether its log has been truncated since.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Anchor {
+    /// One past the record. Only markers and aborted records lie between this and the position.
+    pub(crate) end: i64,
+    pub(crate) leader_epoch: i32,
+}
+
+/// Why a fetcher stopped fetching.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// The partition does not have the next offset, or has other records there than it had.
+    OutOfRange(String),
+    /// Resuming tries again from the same offset.
+    Failed(Problem),
+    /// Only librdkafka can go on, for this reason. Resuming does.
+    Unsupported(String),
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Problem(problem) => Self::Failed(problem),
+            Failure::Unsupported(why) => Self::Unsupported(why),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Progress {
+    /// Past all that was handed out, and past any markers and aborted records that are known to follow it.
+    pub(crate) next: i64,
+    pub(crate) anchor: Option<Anchor>,
+    /// Everything older than this time has been read, in milliseconds since the Unix epoch.
+    pub(crate) read_until_millis: i64,
+    pub(crate) fetching: bool,
+    pub(crate) stopped: bool,
+    /// Kept until the partition gives something again.
+    pub(crate) fault: Option<(Fault, Instant)>,
+    /// A jump that the lane has yet to hand out. Nothing after it is, until then.
+    pub(super) skip: Option<Skip>,
+    /// The broker has yet to be asked whether it still has the anchor.
+    pub(super) unverified: bool,
+}
+
+impl Progress {
+    pub(super) fn new(start: Start) -> Self {
+        let (next, anchor) = match start {
+            Start::Requested { offset, available } => (offset.min(available.end).max(available.start), None),
+            Start::Restored { offset, anchor } => (offset, anchor),
+        };
+        Self {
+            next,
+            anchor,
+            read_until_millis: now_millis(),
+            fetching: false,
+            stopped: false,
+            fault: None,
+            skip: None,
+            unverified: false,
+        }
+    }
+
+    pub(super) fn can_give(&self) -> bool {
+        self.fetching && !self.unverified && self.skip.is_none()
+    }
+
+    /// Moves over a record, and says whether to hand it out.
+    pub(super) fn pass_record(
+        &mut self,
+        offset: i64,
+        leader_epoch: Option<i32>,
+        timestamp: Option<i64>,
+        stop: i64,
+    ) -> Result<bool, Fault> {
+        if offset < self.next.min(stop) {
+            return Err(Fault::OutOfRange(format!("offset {offset} has a record that it did not have before")));
+        }
+        if offset >= stop {
+            self.pass_gap(offset, stop);
+            return Ok(false);
+        }
+        self.next = offset + 1;
+        self.anchor =
+            leader_epoch.filter(|epoch| *epoch >= 0).map(|leader_epoch| Anchor { end: offset + 1, leader_epoch });
+        self.read_until_millis = timestamp.unwrap_or(self.read_until_millis);
+        Ok(true)
+    }
+
+    /// Moves over offsets that have no record to hand out.
+    pub(super) fn pass_gap(&mut self, to: i64, stop: i64) {
+        self.next = self.next.max(to.min(stop));
+    }
+}
+
+pub(crate) fn now_millis() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}

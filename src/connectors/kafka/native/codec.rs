@@ -1,0 +1,134 @@
+//! The codecs of record batches.
+
+use std::io::{BufRead, BufReader, Write};
+
+use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
+
+use crate::api::KafkaCompression;
+
+/// By their numbers in a batch's attributes.
+const CODECS: [KafkaCompression; 5] = [
+    KafkaCompression::None,
+    KafkaCompression::Gzip,
+    KafkaCompression::Snappy,
+    KafkaCompression::Lz4,
+    KafkaCompression::Zstd,
+];
+/// Java clients write Snappy as a series of blocks, after this and two version numbers. Others write one bare block.
+const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+
+pub(crate) fn from_number(number: u8) -> Option<KafkaCompression> {
+    CODECS.get(usize::from(number)).copied()
+}
+
+pub(crate) fn number(codec: KafkaCompression) -> u8 {
+    (0..).zip(CODECS).find_map(|(number, known)| (known == codec).then_some(number)).unwrap_or(0)
+}
+
+/// Appends `plain` to `output`: compressed, unless that would not shrink it. Gives the codec that it is in.
+pub(crate) fn compress(codec: KafkaCompression, plain: &[u8], output: &mut Vec<u8>) -> KafkaCompression {
+    let start = output.len();
+    if try_compress(codec, plain, output).is_some() && output.len() - start < plain.len() {
+        return codec;
+    }
+    output.truncate(start);
+    output.extend_from_slice(plain);
+    KafkaCompression::None
+}
+
+fn try_compress(codec: KafkaCompression, plain: &[u8], output: &mut Vec<u8>) -> Option<()> {
+    match codec {
+        KafkaCompression::None => None,
+        KafkaCompression::Zstd => zstd::bulk::compress(plain, 0).ok().map(|bytes| output.extend(bytes)),
+        KafkaCompression::Snappy => {
+            snap::raw::Encoder::new().compress_vec(plain).ok().map(|bytes| output.extend(bytes))
+        }
+        KafkaCompression::Gzip => {
+            let mut encoder = flate2::write::GzEncoder::new(output, flate2::Compression::default());
+            encoder.write_all(plain).and_then(|()| encoder.try_finish()).ok()
+        }
+        KafkaCompression::Lz4 => {
+            let mut encoder = FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), output);
+            encoder.write_all(plain).ok().and_then(|()| encoder.try_finish().ok())
+        }
+    }
+}
+
+/// Fills `plain`, which must be empty, with `limit` bytes at most.
+pub(crate) fn decompress(
+    codec: KafkaCompression,
+    bytes: &[u8],
+    limit: usize,
+    plain: &mut Vec<u8>,
+) -> Result<(), String> {
+    match codec {
+        KafkaCompression::None => drain(bytes, limit, plain),
+        KafkaCompression::Gzip => drain(BufReader::new(flate2::bufread::MultiGzDecoder::new(bytes)), limit, plain),
+        KafkaCompression::Lz4 => drain(FrameDecoder::new(bytes), limit, plain),
+        KafkaCompression::Zstd => {
+            drain(BufReader::new(zstd::Decoder::with_buffer(bytes).map_err(|error| error.to_string())?), limit, plain)
+        }
+        KafkaCompression::Snappy => match bytes.strip_prefix(XERIAL_MAGIC).and_then(|rest| rest.get(8..)) {
+            None => snappy_block(bytes, limit, plain),
+            Some(mut blocks) => {
+                while let Some((length, rest)) = blocks.split_first_chunk() {
+                    let block;
+                    (block, blocks) =
+                        rest.split_at_checked(u32::from_be_bytes(*length) as usize).ok_or("a block is cut short")?;
+                    snappy_block(block, limit, plain)?;
+                }
+                Ok(())
+            }
+        },
+    }
+}
+
+fn drain(mut decoder: impl BufRead, limit: usize, plain: &mut Vec<u8>) -> Result<(), String> {
+    loop {
+        let chunk = decoder.fill_buf().map_err(|error| error.to_string())?;
+        let length = chunk.len();
+        if length == 0 {
+            return Ok(());
+        }
+        check_size(plain.len() + length, limit)?;
+        plain.extend_from_slice(chunk);
+        decoder.consume(length);
+    }
+}
+
+fn snappy_block(block: &[u8], limit: usize, plain: &mut Vec<u8>) -> Result<(), String> {
+    let (start, length) = (plain.len(), snap::raw::decompress_len(block).map_err(|error| error.to_string())?);
+    check_size(start.saturating_add(length), limit)?;
+    plain.resize(start + length, 0);
+    snap::raw::Decoder::new().decompress(block, &mut plain[start..]).map(drop).map_err(|error| error.to_string())
+}
+
+fn check_size(size: usize, limit: usize) -> Result<(), String> {
+    if size > limit { Err(format!("it unpacks to over {limit} bytes: raise limits.recordBytes")) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_codec_gives_back_its_input_up_to_the_limit() {
+        let text = b"compressible".repeat(20_000);
+        for codec in CODECS {
+            let (mut packed, mut plain) = (Vec::new(), Vec::new());
+            assert_eq!(compress(codec, &text, &mut packed), codec);
+            assert_eq!(from_number(number(codec)), Some(codec));
+            assert_eq!((decompress(codec, &packed, text.len(), &mut plain), plain == text), (Ok(()), true));
+            assert!(
+                decompress(codec, &packed, text.len() - 1, &mut Vec::new()).unwrap_err().contains("unpacks to over")
+            );
+        }
+    }
+
+    #[test]
+    fn what_would_grow_is_left_as_it_is() {
+        let mut packed = b"head".to_vec();
+        assert_eq!(compress(KafkaCompression::Gzip, b"x", &mut packed), KafkaCompression::None);
+        assert_eq!(packed, b"headx");
+    }
+}

@@ -1,0 +1,178 @@
+//! What is asked in one fetch, and what the answer means for each partition.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+
+use super::super::budget::Budget;
+use super::super::fetcher::Fault;
+use super::client::{Leader, topic_name};
+use super::queue::{Cursor, Queue};
+use super::split::Splitter;
+use super::{Backoff, Failure, is_transient, refused};
+use crate::model::Partition;
+
+/// The first that says where a truncated log diverges.
+pub(super) const FETCH_VERSION: i16 = 12;
+const READ_COMMITTED: i8 = 1;
+const PARTITION_BYTES: i32 = 1 << 20;
+/// A few partitions with a backlog fill an answer, and the broker would look up each of the others for nothing.
+const MOST_BEHIND: usize = 16;
+/// A partition that cannot be fetched for this long is reported.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) type Asked = BTreeMap<Partition, (Weak<Queue>, Cursor)>;
+
+/// The fetching task's view of a subscription.
+pub(super) struct Entry {
+    pub(super) queue: Weak<Queue>,
+    pub(super) leader: Option<Leader>,
+    is_behind: bool,
+    /// The turn in which it last got something. A broker fills its answer in the order that it was asked.
+    served: u64,
+    trouble: Option<Trouble>,
+}
+
+struct Trouble {
+    began: Instant,
+    retry_at: Instant,
+    backoff: Backoff,
+}
+
+impl Entry {
+    pub(super) fn new(queue: Weak<Queue>) -> Self {
+        Self { queue, leader: None, is_behind: true, served: 0, trouble: None }
+    }
+
+    pub(super) fn retry_at(&self) -> Option<Instant> {
+        self.trouble.as_ref().map(|trouble| trouble.retry_at)
+    }
+
+    fn fail(&self, fault: Fault) {
+        if let Some(queue) = self.queue.upgrade() {
+            queue.state.lock().fault.get_or_insert(fault);
+            queue.arrived.notify_all();
+        }
+    }
+
+    /// Has the partition routed again after a wait. If the trouble lasts, its lane is told.
+    pub(super) fn retry(&mut self, failure: Failure) {
+        let now = Instant::now();
+        let trouble = self.trouble.get_or_insert(Trouble { began: now, retry_at: now, backoff: Backoff::default() });
+        (trouble.retry_at, self.leader) = (now + trouble.backoff.next(), None);
+        if now - trouble.began > PATIENCE || matches!(failure, Failure::Unsupported(_)) {
+            self.fail(failure.into());
+        }
+    }
+
+    fn refused(&mut self, code: i16) {
+        let failure = Failure::Problem(refused("fetching", code));
+        if !is_transient(code) {
+            self.fail(failure.clone().into());
+        }
+        self.retry(failure);
+    }
+
+    pub(super) fn route(&mut self, leader: Result<Result<Leader, i16>, Failure>) {
+        let read_epoch = self.queue.upgrade().map_or(-1, |queue| queue.state.lock().fetched.epoch);
+        let is_early = self.trouble.as_ref().is_none_or(|trouble| trouble.began.elapsed() < PATIENCE / 2);
+        match leader {
+            Err(failure) => self.retry(failure),
+            // A leader older than what was read would say that the log is truncated. At first, the metadata is suspected.
+            Ok(Ok(leader)) if (0..read_epoch).contains(&leader.epoch) && is_early => {
+                self.refused(ResponseError::FencedLeaderEpoch.code());
+            }
+            Ok(Ok(leader)) => self.leader = Some(leader),
+            Ok(Err(code)) => self.refused(code),
+        }
+    }
+
+    /// `turn` is `None` if the answer has no records for any partition.
+    pub(super) fn take_data(&mut self, from: Cursor, data: PartitionData, budget: &Arc<Budget>, turn: Option<u64>) {
+        let Some(queue) = self.queue.upgrade() else { return };
+        let mut state = queue.state.lock();
+        // It has been evicted meanwhile, or another leader's answer has overtaken this one.
+        if state.fetched != from || state.asked.is_none() || state.fault.is_some() {
+            return;
+        }
+        if data.error_code == ResponseError::OffsetOutOfRange.code() {
+            state.fault = Some(Fault::OutOfRange(format!("the broker has no offset {}", from.offset)));
+        } else if data.error_code != 0 {
+            drop(state);
+            return self.refused(data.error_code);
+        } else if data.diverging_epoch.end_offset >= from.offset {
+            // The log reaches this far, but has no trace of the epoch: so it is when compaction has taken all its records.
+            state.fetched.epoch = -1;
+        } else if data.diverging_epoch.end_offset >= 0 {
+            state.fault = Some(Fault::OutOfRange(format!("it diverges at offset {}", data.diverging_epoch.end_offset)));
+        } else {
+            let aborts = data.aborted_transactions.iter().flatten();
+            let aborts = aborts.map(|abort| (abort.first_offset, abort.producer_id.0)).collect();
+            let mut splitter = Splitter::new(data.records.as_deref().unwrap_or_default(), from.offset, aborts);
+            state.fault = loop {
+                match splitter.next() {
+                    Ok(Some(piece)) => state.push(piece, budget),
+                    Ok(None) => break None,
+                    Err(failure) => break Some(failure.into()),
+                }
+            };
+            self.is_behind = turn.is_some() && state.fetched.offset < data.last_stable_offset;
+            self.served = turn.filter(|_| state.fetched != from).unwrap_or(self.served);
+            (self.trouble, state.is_answered) = (None, true);
+        }
+        queue.arrived.notify_all();
+    }
+}
+
+/// A partition that wants more.
+pub(super) struct Wish<'a> {
+    pub(super) partition: &'a Partition,
+    pub(super) entry: &'a Entry,
+    pub(super) from: Cursor,
+    pub(super) leader_epoch: i32,
+}
+
+pub(super) fn request(
+    mut wishes: Vec<Wish<'_>>,
+    wait: Duration,
+    min_bytes: i32,
+    max_bytes: usize,
+) -> (FetchRequest, Asked) {
+    wishes.sort_by_key(|wish| wish.entry.served);
+    let mut behind = 0;
+    wishes.retain(|wish| {
+        behind += usize::from(wish.entry.is_behind);
+        !wish.entry.is_behind || behind <= MOST_BEHIND
+    });
+    let wait = if behind > MOST_BEHIND { Duration::ZERO } else { wait };
+    let partition = |wish: &Wish<'_>| {
+        FetchPartition::default()
+            .with_partition(wish.partition.index)
+            .with_current_leader_epoch(wish.leader_epoch)
+            .with_fetch_offset(wish.from.offset)
+            .with_last_fetched_epoch(wish.from.epoch)
+            .with_partition_max_bytes(PARTITION_BYTES)
+    };
+    let topics = wishes.chunk_by(|one, next| one.partition.topic == next.partition.topic).map(|run| {
+        FetchTopic::default()
+            .with_topic(topic_name(&run[0].partition.topic))
+            .with_partitions(run.iter().map(partition).collect())
+    });
+    let request = FetchRequest::default()
+        .with_max_wait_ms(wait.as_millis().try_into().unwrap_or(i32::MAX))
+        .with_min_bytes(min_bytes)
+        .with_max_bytes(max_bytes.try_into().unwrap_or(i32::MAX))
+        .with_isolation_level(READ_COMMITTED)
+        .with_topics(topics.collect());
+    (request, wishes.iter().map(|wish| (wish.partition.clone(), (Weak::clone(&wish.entry.queue), wish.from))).collect())
+}
+
+pub(super) fn has_records(answer: &FetchResponse) -> bool {
+    let mut parts = answer.responses.iter().flat_map(|topic| &topic.partitions);
+    parts.any(|data| data.records.as_ref().is_some_and(|log| !log.is_empty()))
+}

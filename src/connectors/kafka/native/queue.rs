@@ -1,0 +1,281 @@
+//! One partition's fetched batches, between the task that fetches and the lane that reads.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::Notify;
+
+use super::super::budget::{Budget, Charge};
+use super::super::fetcher::Fault;
+use super::batch::{HEADER_BYTES, Header};
+use super::records::{Bookmark, Span};
+use super::split::{Piece, damaged};
+use super::{Failure, codec};
+use crate::api::KafkaCompression;
+use crate::model::{Partition, Record};
+
+/// A queue that holds less than this is fetched for.
+const LOW_BYTES: usize = 256 << 10;
+/// A request takes one batch for each partition, so a run of smaller ones is cheaper to write as one.
+const TINY_BYTES: usize = 2 << 10;
+/// A run of tiny batches is decoded no further than this at once.
+const RUN_BYTES: usize = 1 << 20;
+
+/// A place in a log, and the leader epoch of what comes before it, or -1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Cursor {
+    pub(super) offset: i64,
+    pub(super) epoch: i32,
+}
+
+/// What a prefetcher's queues share.
+pub(super) struct Pool {
+    pub(super) budget: Arc<Budget>,
+    /// Tells the fetching task that there may be something to fetch.
+    pub(super) wake: Notify,
+    pub(super) largest_batch_bytes: usize,
+}
+
+pub(super) struct Queue {
+    pub(super) state: Mutex<State>,
+    pub(super) arrived: Condvar,
+}
+
+pub(super) struct State {
+    entries: VecDeque<Entry>,
+    pub(super) bytes: usize,
+    read: Cursor,
+    pub(super) fetched: Cursor,
+    /// It comes after the entries, and nothing comes after it.
+    pub(super) fault: Option<Fault>,
+    /// When its lane last asked for records. `None` once its entries have been evicted, until the lane asks again.
+    pub(super) asked: Option<Instant>,
+    /// The broker has served it, if only with nothing.
+    pub(super) is_answered: bool,
+}
+
+struct Entry {
+    header: Header,
+    /// `None` for markers and aborted records.
+    batch: Option<Bytes>,
+    /// Its records, if only some have been taken.
+    opened: Option<(Bytes, Bookmark)>,
+    charge: Charge,
+}
+
+impl Entry {
+    fn is_tiny(&self) -> bool {
+        self.batch.as_ref().is_none_or(|batch| batch.len() < TINY_BYTES)
+    }
+}
+
+impl State {
+    pub(super) fn wants_more(&self) -> bool {
+        self.bytes < LOW_BYTES && self.fault.is_none() && self.asked.is_some()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Each batch is copied out of the answer, so that a slow lane or target keeps only its own bytes alive.
+    pub(super) fn push(&mut self, Piece { header, bytes, is_visible }: Piece<'_>, budget: &Arc<Budget>) {
+        self.fetched = Cursor { offset: header.end_offset, epoch: header.leader_epoch };
+        let batch = is_visible.then(|| Bytes::copy_from_slice(bytes));
+        let charge = budget.charge(size_of::<Entry>() + batch.as_ref().map_or(0, Bytes::len));
+        self.bytes += charge.bytes();
+        self.entries.push_back(Entry { header, batch, opened: None, charge });
+    }
+
+    /// Frees the entries of a lane that is not being read. They are fetched again when it is.
+    pub(super) fn evict(&mut self) {
+        (self.entries, self.bytes, self.fetched) = (VecDeque::new(), 0, self.read);
+        (self.fault, self.asked) = (None, None);
+    }
+
+    fn pop(&mut self) {
+        if let Some(Entry { header, charge, .. }) = self.entries.pop_front() {
+            self.bytes -= charge.bytes();
+            self.read = Cursor { offset: header.end_offset, epoch: header.leader_epoch };
+        }
+    }
+}
+
+/// Reads one partition. It is fetched for as long as this lives.
+pub(crate) struct Subscription {
+    pub(super) queue: Arc<Queue>,
+    pool: Arc<Pool>,
+    /// What the last batch unpacked to.
+    plain_bytes: usize,
+}
+
+/// What is next in a partition, for a reader that would rather not open it.
+pub(crate) enum Whole {
+    Nothing,
+    /// It must be read as records.
+    Unfit,
+    Taken(Header, usize),
+}
+
+/// Records, and the bytes that they lie in.
+#[derive(Default)]
+pub(crate) struct Decoded {
+    /// With each batch's leader epoch.
+    pub(crate) batches: Vec<(Bytes, i32, Vec<Span>)>,
+}
+
+impl Decoded {
+    pub(crate) fn records<'a>(&'a self, partition: &'a Partition) -> Vec<Record<'a>> {
+        let mut records = Vec::with_capacity(self.batches.iter().map(|(.., spans)| spans.len()).sum());
+        for (plain, _, spans) in &self.batches {
+            records.extend(spans.iter().map(|span| span.record(plain, &partition.topic, partition.index)));
+        }
+        records
+    }
+}
+
+impl Subscription {
+    pub(super) fn new(from: Cursor, pool: &Arc<Pool>) -> Self {
+        let asked = Some(Instant::now());
+        let state = State {
+            entries: VecDeque::new(),
+            bytes: 0,
+            read: from,
+            fetched: from,
+            fault: None,
+            asked,
+            is_answered: false,
+        };
+        let queue = Queue { state: Mutex::new(state), arrived: Condvar::new() };
+        Self { queue: Arc::new(queue), pool: Arc::clone(pool), plain_bytes: 0 }
+    }
+
+    pub(crate) fn is_answered(&self) -> bool {
+        self.queue.state.lock().is_answered
+    }
+
+    /// Offers the next batch to `take`, if it lies wholly within `offsets` and can be written as it is.
+    pub(crate) fn offer<E>(
+        &mut self,
+        offsets: std::ops::Range<i64>,
+        wait: Duration,
+        take: impl FnOnce(&Header, &Bytes) -> Result<bool, E>,
+    ) -> Result<Whole, E> {
+        let mut state = await_entry(&self.queue, &self.pool, wait);
+        let Some(entry) = state.entries.front() else {
+            return Ok(if state.fault.is_some() { Whole::Unfit } else { Whole::Nothing });
+        };
+        let header = entry.header;
+        let is_in_a_run = || {
+            let next = state.entries.iter().skip(1).take(2).find(|next| next.batch.is_some());
+            entry.is_tiny() && next.is_some_and(Entry::is_tiny)
+        };
+        let is_fit = header.is_pristine()
+            && header.first_offset >= offsets.start.max(state.read.offset)
+            && header.end_offset <= offsets.end
+            && !is_in_a_run();
+        match entry.batch.as_ref().filter(|_| is_fit) {
+            Some(batch) if take(&header, batch)? => {
+                let size = batch.len();
+                self.pool.after(&mut state, State::pop);
+                Ok(Whole::Taken(header, size))
+            }
+            _ => Ok(Whole::Unfit),
+        }
+    }
+
+    /// Up to `most` records, from one batch or from a run of tiny ones; the offset that follows them; and any fault there.
+    pub(crate) fn take(&mut self, most: usize, wait: Duration) -> (Decoded, i64, Option<Fault>) {
+        let mut state = await_entry(&self.queue, &self.pool, wait);
+        let mut decoded = Decoded::default();
+        let taken = self.pool.after(&mut state, |state| {
+            let (mut room, mut bytes, mut is_first) = (most, 0, true);
+            while let Some(entry) = state.entries.front().filter(|_| room > 0 && bytes < RUN_BYTES) {
+                // A batch that is not tiny is left to be offered whole.
+                if !std::mem::take(&mut is_first) && !entry.is_tiny() {
+                    break;
+                }
+                if let Some(batch) = read_front(state, room, &self.pool, &mut self.plain_bytes)? {
+                    (room, bytes) = (room - batch.2.len(), bytes + batch.0.len());
+                    decoded.batches.push(batch);
+                }
+            }
+            Ok(())
+        });
+        let fault = taken.err().map(|failure: Failure| Fault::from(failure));
+        let fault = fault.or_else(|| state.fault.clone().filter(|_| state.entries.is_empty()));
+        (decoded, state.read.offset, fault)
+    }
+}
+
+impl Pool {
+    /// Makes a change, and wakes the fetching task if the queue has come to need more or has freed all it had.
+    fn after<T>(&self, state: &mut State, change: impl FnOnce(&mut State) -> T) -> T {
+        let (wanted_more, was_empty) = (state.wants_more(), state.is_empty());
+        let result = change(state);
+        if (state.wants_more() && !wanted_more) || (state.is_empty() && !was_empty) {
+            self.wake.notify_one();
+        }
+        result
+    }
+}
+
+fn await_entry<'a>(queue: &'a Queue, pool: &Pool, wait: Duration) -> MutexGuard<'a, State> {
+    let mut state = queue.state.lock();
+    if state.asked.replace(Instant::now()).is_none() {
+        pool.wake.notify_one();
+    }
+    if state.entries.is_empty() && state.fault.is_none() && !wait.is_zero() {
+        queue.arrived.wait_for(&mut state, wait);
+    }
+    state
+}
+
+/// Takes up to `most` records from the first entry. After an error, none of them has been taken.
+fn read_front(
+    state: &mut State,
+    most: usize,
+    pool: &Pool,
+    plain_bytes: &mut usize,
+) -> Result<Option<(Bytes, i32, Vec<Span>)>, Failure> {
+    let from = state.read.offset;
+    let Some(Entry { header, batch: Some(batch), opened, charge }) = state.entries.front_mut() else {
+        state.pop();
+        return Ok(None);
+    };
+    let (header, was_open) = (*header, opened.is_some());
+    let (plain, mut bookmark) = match opened.take() {
+        Some(opened) => opened,
+        None if header.codec == KafkaCompression::None => (batch.slice(HEADER_BYTES..), Bookmark::default()),
+        None => {
+            let mut plain = Vec::with_capacity(if batch.len() < TINY_BYTES { 0 } else { *plain_bytes });
+            codec::decompress(header.codec, &batch[HEADER_BYTES..], pool.largest_batch_bytes, &mut plain)
+                .map_err(|cause| damaged(header.first_offset, &cause))?;
+            *plain_bytes = (plain.len() + plain.len() / 16).min(RUN_BYTES);
+            (Bytes::from(plain), Bookmark::default())
+        }
+    };
+    let mut spans = Vec::with_capacity(most.min(header.count as usize));
+    let mut is_done = false;
+    while !is_done && (spans.len() < most || bookmark.is_at_end(&plain)) {
+        let span = bookmark.next(&header, &plain).map_err(|cause| damaged(header.first_offset, cause))?;
+        is_done = span.is_none();
+        spans.extend(span.filter(|span| span.offset >= from));
+    }
+    if is_done {
+        state.pop();
+    } else {
+        // With the budget spent, the batch is not kept unpacked, but unpacked again for the rest.
+        if was_open || pool.budget.has_room_for(0) {
+            let extra = if was_open { 0 } else { plain.len() };
+            charge.set(charge.bytes() + extra);
+            *opened = Some((plain.clone(), bookmark));
+            state.bytes += extra;
+        }
+        state.read = Cursor { offset: spans.last().map_or(from, |last| last.offset + 1), epoch: header.leader_epoch };
+    }
+    Ok(Some((plain, header.leader_epoch, spans)))
+}

@@ -1,0 +1,235 @@
+//! One slot's transactional producer, on librdkafka.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use prometheus_client::metrics::counter::Counter;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::producer::{BaseProducer, Producer as _};
+use tracing::warn;
+
+use super::super::client::Witness;
+use super::super::{blocking, ffi};
+use super::deliveries::Deliveries;
+use super::producer::{COMMIT_TIMEOUT, FLUSH_TIMEOUT, INIT_TIMEOUT, ProducerFactory, SLOW_COMMIT, Transport};
+use super::protocol::Answer;
+use super::refusals::{Cargo, Sent};
+use super::targets::Target;
+use crate::model::{Partition, Problem, Record};
+use crate::ports::{RecordError, WriteError};
+
+type Producer = BaseProducer<Deliveries>;
+
+pub(super) struct Librdkafka {
+    producer: Arc<Producer>,
+    own: (CString, i32),
+    /// How many partitions each target had when this producer last learnt of it.
+    known_partitions: BTreeMap<String, usize>,
+    zero_timestamps: Counter,
+}
+
+impl Librdkafka {
+    /// Blocks until the id's earlier producer has been fenced.
+    pub(super) fn initialise(factory: &ProducerFactory, id: &str, own: &Partition) -> Result<Self, Problem> {
+        let batch_bytes = factory.batch_bytes();
+        let required = [
+            ("transactional.id", id),
+            ("transaction.timeout.ms", &factory.transaction_timeout().as_millis().to_string()),
+            ("compression.type", &format!("{:?}", factory.targets.codec).to_lowercase()),
+            ("partitioner", "murmur2_random"),
+            ("batch.size", &batch_bytes.to_string()),
+            // The client checks this before compression, so it is left to the broker to say what is too large.
+            ("message.max.bytes", &factory.client_bytes().to_string()),
+            // The budget is enforced before a lane is polled, so that a send never has to wait.
+            ("queue.buffering.max.messages", "0"),
+            ("queue.buffering.max.kbytes", "2147483647"),
+        ];
+        let deliveries = Deliveries::new(
+            Witness::new(&factory.settings.place),
+            Arc::clone(&factory.budget),
+            Arc::clone(&factory.targets),
+            batch_bytes,
+        );
+        let producer: Producer =
+            factory.settings.create(&[("linger.ms", "20"), ("retry.backoff.ms", "20")], &required, deliveries)?;
+        if let Err(error) = producer.init_transactions(INIT_TIMEOUT) {
+            serve(&producer);
+            return Err(producer.context().witness.explain_error(&format!("fencing transactional id {id}"), &error));
+        }
+        Ok(Self {
+            producer: Arc::new(producer),
+            own: (CString::new(own.topic.as_bytes()).unwrap_or_default(), own.index),
+            known_partitions: BTreeMap::new(),
+            zero_timestamps: factory.zero_timestamps.clone(),
+        })
+    }
+
+    fn timestamp(&self, lane: &Partition, record: &Record<'_>) -> i64 {
+        match record.timestamp {
+            // librdkafka takes 0 to mean the present.
+            None => 0,
+            Some(0) => {
+                if self.zero_timestamps.inc() == 0 {
+                    warn!(
+                        "{lane} offset {} has timestamp 0, which the Kafka client cannot write: it and any more like it get 1 ms",
+                        record.offset
+                    );
+                }
+                1
+            }
+            Some(timestamp) => timestamp,
+        }
+    }
+}
+
+fn produce(
+    producer: &Producer,
+    to: (&CStr, i32),
+    record: &Record<'_>,
+    timestamp: i64,
+    cargo: Cargo,
+) -> Result<(), Code> {
+    let bytes = record.size_bytes();
+    producer.context().charge(bytes);
+    let sent = Box::new(Sent { cargo, bytes });
+    ffi::produce(producer, to, record, timestamp, sent).inspect_err(|_| producer.context().refund(bytes))
+}
+
+/// Handles the delivery reports and log lines that are waiting.
+fn serve(producer: &Producer) {
+    loop {
+        let waiting = producer.in_flight_count();
+        if waiting == 0 {
+            return;
+        }
+        producer.poll(Duration::ZERO);
+        if producer.in_flight_count() >= waiting {
+            return;
+        }
+    }
+}
+
+/// Waits until the broker has answered for every record.
+fn drain(producer: &Producer, timeout: Duration) -> Result<(), WriteError> {
+    let (deliveries, began) = (producer.context(), Instant::now());
+    serve(producer);
+    while !deliveries.is_drained() && began.elapsed() < timeout {
+        ffi::hurry(producer, Duration::from_millis(2));
+        serve(producer);
+    }
+    match deliveries.failure() {
+        Some(failure) => Err(failure),
+        None if deliveries.is_drained() => Ok(()),
+        None => Err(deliveries.witness.explain_code("waiting for acknowledgements", Code::MessageTimedOut).into()),
+    }
+}
+
+/// Why the producer takes no more records.
+fn why_failed(producer: &Producer, code: Code) -> WriteError {
+    // The report that names the cause may not be the first to arrive.
+    let reported = drain(producer, Duration::from_millis(500)).err();
+    let witness = &producer.context().witness;
+    match (producer.client().fatal_error(), reported) {
+        (Some((code, detail)), _) => witness.explain("writing", code, &detail).into(),
+        (None, Some(reported)) => reported,
+        (None, None) => witness.explain_code("writing", code).into(),
+    }
+}
+
+#[async_trait]
+impl Transport for Librdkafka {
+    fn begin(&mut self) -> Result<(), Problem> {
+        self.producer.context().witness.all_is_well();
+        self.producer
+            .begin_transaction()
+            .map_err(|error| self.producer.context().witness.explain_error("beginning a transaction", &error))
+    }
+
+    fn has_room(&mut self) -> Result<bool, WriteError> {
+        serve(&self.producer);
+        match self.producer.context().failure() {
+            Some(_) => Err(why_failed(&self.producer, Code::Fail)),
+            None => Ok(self.producer.context().has_room()),
+        }
+    }
+
+    fn learn_partitions(&mut self, target: &Target) -> Result<(), Problem> {
+        if self.known_partitions.get(&target.name) < Some(&target.partitions)
+            && self.known_partitions.insert(target.name.clone(), target.partitions).is_some()
+        {
+            // librdkafka would refuse a new partition until its own next refresh.
+            let refreshed = self.producer.client().fetch_metadata(Some(&target.name), Duration::from_secs(5));
+            refreshed.map_err(|error| {
+                self.producer.context().witness.explain_error(&format!("describing topic {}", target.name), &error)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn queue(
+        &mut self,
+        target: &Target,
+        partition: Option<i32>,
+        lane: Option<&Partition>,
+        record: &Record<'_>,
+    ) -> Result<(), WriteError> {
+        let (cargo, timestamp) = match lane {
+            Some(lane) => (Cargo::Output(lane.clone(), record.offset), self.timestamp(lane, record)),
+            None => (Cargo::DeadLetter, record.timestamp.unwrap_or(0)),
+        };
+        let to = (target.c_name.as_c_str(), partition.unwrap_or(-1));
+        produce(&self.producer, to, record, timestamp, cargo).map_err(|code| match code {
+            Code::MessageSizeTooLarge if lane.is_some() => WriteError::BadRecord(RecordError {
+                offset: record.offset,
+                cause: "it is over limits.recordBytes".to_owned(),
+            }),
+            code => why_failed(&self.producer, code),
+        })
+    }
+
+    async fn flush(&mut self) -> Result<(), WriteError> {
+        let producer = Arc::clone(&self.producer);
+        blocking(move || Ok(drain(&producer, FLUSH_TIMEOUT))).await?
+    }
+
+    async fn append(&mut self, key: &'static [u8], value: Vec<u8>) -> Result<i64, Problem> {
+        let (producer, (topic, partition)) = (Arc::clone(&self.producer), self.own.clone());
+        blocking(move || {
+            let record = Record { key: Some(key.into()), payload: Some(value.into()), ..Record::default() };
+            producer.context().appended_at.store(-1, Ordering::Relaxed);
+            produce(&producer, (&topic, partition), &record, 0, Cargo::State)
+                .map_err(|code| why_failed(&producer, code))
+                .and_then(|()| drain(&producer, FLUSH_TIMEOUT))
+                .map_err(|error| error.into_failure().0)?;
+            // A retried write is acknowledged without an offset, and a restore from "below nothing" would look like a first run.
+            let offset = producer.context().appended_at.load(Ordering::Relaxed);
+            if offset < 0 {
+                Err(producer.context().witness.explain("writing a checkpoint", Code::Fail, "the broker gave no offset"))
+            } else {
+                Ok(offset)
+            }
+        })
+        .await
+    }
+
+    async fn commit(&mut self) -> Result<Answer, Problem> {
+        let producer = Arc::clone(&self.producer);
+        blocking(move || {
+            let witness = &producer.context().witness;
+            let (began, disconnects) = (Instant::now(), witness.disconnects());
+            let result = producer.commit_transaction(COMMIT_TIMEOUT);
+            serve(&producer);
+            result.map_err(|error| witness.explain_error("committing", &error))?;
+            Ok(if began.elapsed() > SLOW_COMMIT || witness.disconnects() != disconnects {
+                Answer::Late
+            } else {
+                Answer::AtOnce
+            })
+        })
+        .await
+    }
+}

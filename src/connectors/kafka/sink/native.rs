@@ -1,0 +1,266 @@
+//! One slot's transactional producer, on the native client. Records become batches on the thread that writes them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+
+use super::super::budget::Charge;
+use super::super::fetcher::now_millis;
+use super::super::native::records::Draft;
+use super::super::native::{self, Client, Failure, Halt, Outgoing, Sender};
+use super::partitioner::partition_of_key;
+use super::producer::{COMMIT_TIMEOUT, FLUSH_TIMEOUT, INIT_TIMEOUT, ProducerFactory, SLOW_COMMIT, Transport};
+use super::protocol::Answer;
+use super::refusals::{Cargo, Refused, Sent, is_too_large};
+use super::targets::Target;
+use super::window::Window;
+use crate::model::{Partition, Problem, ProblemReason, Record};
+use crate::ports::{SealedBatch, WriteError};
+
+/// Committed readers wait for the commit anyway, so a long linger costs them nothing.
+const LINGER_MILLIS: u64 = 100;
+/// However many producers share the budget, each may have this much in batches that are still open.
+const LEAST_OPEN_BYTES: usize = 1 << 20;
+
+/// Where a batch's records came from, in case the broker refuses one.
+#[derive(Default)]
+struct Origins {
+    /// Each run's first record, by its number in the batch, and its lane. A dead letter has none.
+    lanes: Vec<(usize, Option<Partition>)>,
+    offsets: Vec<i64>,
+    first_bytes: usize,
+}
+
+enum Content {
+    Records(Origins),
+    Forwarded,
+    State,
+}
+
+/// With its charges to the process's budget and to the producer's window.
+type Tag = (Content, [Charge; 2]);
+
+#[derive(Default)]
+struct Open {
+    draft: Draft,
+    origins: Origins,
+}
+
+pub(super) struct Native {
+    sender: Sender<Tag>,
+    factory: Arc<ProducerFactory>,
+    _counted: Arc<()>,
+    own: Partition,
+    batch_bytes: usize,
+    linger: Duration,
+    window: Window,
+    /// The targets that have been written, and each one's place in `topics`.
+    places: BTreeMap<Arc<str>, usize>,
+    /// With the partition that takes records with no key, until it has a full batch.
+    topics: Vec<(Arc<str>, u32)>,
+    last_place: usize,
+    /// By place and partition.
+    open: BTreeMap<(usize, i32), Open>,
+    open_memory: Charge,
+    /// When the oldest record in those was added, or earlier.
+    open_since: Option<Instant>,
+}
+
+impl Native {
+    pub(super) async fn initialise(
+        factory: &Arc<ProducerFactory>,
+        client: &Arc<Client>,
+        id: &str,
+        own: &Partition,
+    ) -> Result<Self, Failure> {
+        Ok(Self {
+            sender: Sender::initialise(client, id, factory.transaction_timeout(), INIT_TIMEOUT).await?,
+            factory: Arc::clone(factory),
+            _counted: Arc::clone(&factory.census),
+            own: own.clone(),
+            batch_bytes: factory.batch_bytes(),
+            linger: Duration::from_millis(factory.settings.tuned("linger.ms").unwrap_or(LINGER_MILLIS)),
+            window: Window::new(Instant::now()),
+            places: BTreeMap::new(),
+            topics: Vec::new(),
+            last_place: 0,
+            open: BTreeMap::new(),
+            open_memory: factory.budget.charge(0),
+            open_since: None,
+        })
+    }
+
+    /// This producer's part of a quarter of the budget. More would only queue, and one stalled target must not stop the others.
+    fn share_bytes(&self) -> usize {
+        let producers = Arc::strong_count(&self.factory.census).saturating_sub(1).max(1);
+        self.factory.budget.limit_bytes / 4 / producers
+    }
+
+    fn place(&mut self, target: &Target) -> usize {
+        if self.topics.get(self.last_place).is_none_or(|(name, _)| **name != *target.name) {
+            self.last_place = self.places.get(target.name.as_str()).copied().unwrap_or(self.topics.len());
+            if self.last_place == self.topics.len() {
+                let name: Arc<str> = target.name.as_str().into();
+                self.places.insert(Arc::clone(&name), self.last_place);
+                self.topics.push((name, fastrand::u32(..)));
+            }
+        }
+        self.last_place
+    }
+
+    fn send(&mut self, partition: Partition, bytes: impl Into<bytes::Bytes>, count: u32, content: Content) {
+        let bytes = bytes.into();
+        let memory = bytes.len() + size_of::<Outgoing<Tag>>() + count as usize * size_of::<i64>();
+        let charges = [self.factory.budget.charge(memory), self.window.charge(memory)];
+        self.sender.send(Outgoing { partition, bytes, count, tag: (content, charges) });
+    }
+
+    fn seal(&mut self, (place, index): (usize, i32), open: &mut Open) {
+        let (name, keyless) = &mut self.topics[place];
+        *keyless = keyless.wrapping_add(1);
+        let (partition, count) = (Partition::new(Arc::clone(name), index), open.draft.count());
+        let batch = open.draft.seal(self.factory.targets.codec);
+        self.send(partition, batch, count, Content::Records(std::mem::take(&mut open.origins)));
+    }
+
+    fn seal_all(&mut self) {
+        for (key, mut open) in std::mem::take(&mut self.open) {
+            self.seal(key, &mut open);
+        }
+        self.open_memory.set(0);
+        self.open_since = None;
+    }
+
+    fn check(&self) -> Result<(), WriteError> {
+        let (batch, number, guilty) = match self.sender.halt() {
+            None => return Ok(()),
+            Some(Halt::Failed(problem)) => return Err(self.located(problem.clone()).into()),
+            Some(Halt::Refused { batch, code, guilty }) => (batch, *code, guilty),
+        };
+        let (topic, code, targets) = (&*batch.partition.topic, native::code(number), &self.factory.targets);
+        let judged = match &batch.tag.0 {
+            Content::State => None,
+            // Opened, its records show which of them is at fault.
+            Content::Forwarded => {
+                if is_too_large(code) || native::blames_the_batch(number) {
+                    targets.learn_of_whole_refusal(topic, if is_too_large(code) { batch.bytes.len() / 2 } else { 0 });
+                }
+                None
+            }
+            Content::Records(origins) => {
+                let index = guilty.as_ref().map_or(0, |(index, _)| *index);
+                let lane = origins.lanes.iter().rfind(|(first, _)| *first <= index).and_then(|(_, lane)| lane.clone());
+                origins.offsets.get(index).and_then(|offset| {
+                    let cargo = lane.map_or(Cargo::DeadLetter, |lane| Cargo::Output(lane, *offset));
+                    let was_alone = batch.count == 1;
+                    let blame = guilty.as_ref().map(|(_, words)| words.clone()).or(was_alone.then(String::new));
+                    let sent = Sent { cargo, bytes: origins.first_bytes };
+                    Refused { topic, code, sent, was_alone, blame, batch_bytes: self.batch_bytes }.judge(targets)
+                })
+            }
+        };
+        let plain = || (self.located(native::refused(&format!("writing to {topic}"), number)), None);
+        let (problem, refusal) = judged.unwrap_or_else(plain);
+        Err(WriteError::Failed(problem, refusal))
+    }
+
+    fn located(&self, problem: Problem) -> Problem {
+        problem.at(&self.factory.settings.place)
+    }
+
+    /// Gives the offset of the last batch.
+    async fn drain(&mut self) -> Result<i64, WriteError> {
+        self.seal_all();
+        let flushed = self.sender.flush(FLUSH_TIMEOUT).await;
+        self.check()?;
+        Ok(flushed.map_err(|problem| self.located(problem))?)
+    }
+}
+
+#[async_trait]
+impl Transport for Native {
+    /// A broker hears of a transaction with its first write.
+    fn begin(&mut self) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    fn has_room(&mut self) -> Result<bool, WriteError> {
+        self.check()?;
+        let (now, share, is_within_budget) = (Instant::now(), self.share_bytes(), self.factory.budget.has_room_for(0));
+        let is_due = self.open_since.is_some_and(|since| now - since >= self.linger);
+        if is_due || !is_within_budget || self.open_memory.bytes() > (2 * share).max(LEAST_OPEN_BYTES) {
+            self.seal_all();
+        }
+        Ok(is_within_budget && self.window.has_room(share, now))
+    }
+
+    fn queue(
+        &mut self,
+        target: &Target,
+        partition: Option<i32>,
+        lane: Option<&Partition>,
+        record: &Record<'_>,
+    ) -> Result<(), WriteError> {
+        let place = self.place(target);
+        let index = partition.unwrap_or_else(|| {
+            let (count, keyless) = (u32::try_from(target.partitions).unwrap_or(1).max(1), self.topics[place].1);
+            record.key.as_deref().map_or(keyless % count, |key| partition_of_key(key, count)).cast_signed()
+        });
+        let (key, timestamp) = ((place, index), record.timestamp.unwrap_or_else(now_millis));
+        let mut open = self.open.entry(key).or_default();
+        let memory = open.draft.memory_bytes();
+        if !open.draft.add(record, timestamp, self.batch_bytes) {
+            let mut full = std::mem::take(open);
+            self.seal(key, &mut full);
+            full.draft.add(record, timestamp, self.batch_bytes);
+            open = self.open.entry(key).insert_entry(full).into_mut();
+        }
+        self.open_memory.set(self.open_memory.bytes() + open.draft.memory_bytes() - memory);
+        let origins = &mut open.origins;
+        if origins.offsets.is_empty() {
+            origins.first_bytes = record.size_bytes();
+            self.open_since.get_or_insert_with(Instant::now);
+        }
+        if origins.lanes.last().is_none_or(|(_, last)| last.as_ref() != lane) {
+            origins.lanes.push((origins.offsets.len(), lane.cloned()));
+        }
+        origins.offsets.push(record.offset);
+        Ok(())
+    }
+
+    fn forward(&mut self, target: &Target, partition: i32, batch: &SealedBatch) -> bool {
+        let key = (self.place(target), partition);
+        // The records before it go first.
+        if let Some(mut open) = self.open.remove(&key) {
+            self.seal(key, &mut open);
+            self.open_memory.set(self.open_memory.bytes() - open.draft.memory_bytes());
+        }
+        let to = Partition::new(Arc::clone(&self.topics[key.0].0), partition);
+        self.send(to, batch.bytes.clone(), batch.records, Content::Forwarded);
+        true
+    }
+
+    async fn flush(&mut self) -> Result<(), WriteError> {
+        self.drain().await.map(drop)
+    }
+
+    async fn append(&mut self, key: &'static [u8], value: Vec<u8>) -> Result<i64, Problem> {
+        let (mut draft, record) =
+            (Draft::default(), Record { key: Some(key.into()), payload: Some(value.into()), ..Record::default() });
+        draft.add(&record, now_millis(), 0);
+        self.send(self.own.clone(), draft.seal(self.factory.targets.codec), 1, Content::State);
+        let offset = self.drain().await.map_err(|error| error.into_failure().0)?;
+        // A restore from "below nothing" would look like a first run.
+        let unknown = || Problem::new(ProblemReason::Retrying, "writing a checkpoint: the broker gave no offset");
+        if offset < 0 { Err(self.located(unknown())) } else { Ok(offset) }
+    }
+
+    async fn commit(&mut self) -> Result<Answer, Problem> {
+        let began = Instant::now();
+        let was_resent = self.sender.commit(COMMIT_TIMEOUT).await.map_err(|problem| self.located(problem))?;
+        let is_late = was_resent || began.elapsed() > SLOW_COMMIT;
+        Ok(if is_late && !self.sender.fences_each_commit { Answer::Late } else { Answer::AtOnce })
+    }
+}

@@ -1,0 +1,62 @@
+//! Serves the source's events and copies its status into the report.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Monitor;
+use super::hub::Hub;
+use super::supervisor::fatal_problem;
+use crate::model::{Identity, Problem};
+use crate::ports::Source;
+
+/// Polls come quickly while the source logs in or a shard waits for its lanes, and slow down from there.
+const QUICKEST_POLL: Duration = Duration::from_millis(2);
+const SLOWEST_POLL: Duration = Duration::from_millis(50);
+const STATUS_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(super) struct Pump<S: Source> {
+    hub: Arc<Hub<S>>,
+    monitor: Monitor,
+    wait: Duration,
+    next_poll: Instant,
+    next_status: Instant,
+}
+
+impl<S: Source> Pump<S> {
+    pub(super) fn new(hub: Arc<Hub<S>>, monitor: Monitor) -> Self {
+        Self { hub, monitor, wait: QUICKEST_POLL, next_poll: Instant::now(), next_status: Instant::now() }
+    }
+
+    /// Waits for the next poll, and says whether the status was refreshed in it.
+    pub(super) async fn tick(&mut self) -> bool {
+        tokio::select! {
+            () = tokio::time::sleep_until(self.next_poll) => {}
+            () = self.hub.started.notified() => self.wait = QUICKEST_POLL,
+        }
+        let now = Instant::now();
+        (self.next_poll, self.wait) = (now + self.wait, self.wait.mul_f32(1.25).min(SLOWEST_POLL));
+        let refresh = now >= self.next_status;
+        self.monitor.set_problems("events", self.hub.pump(&self.monitor, refresh).err().into_iter().collect());
+        if refresh {
+            self.next_status = now + STATUS_INTERVAL;
+            let status = self.hub.status();
+            let status = status.borrow();
+            self.monitor.set_problems("source", status.problems.clone());
+            self.monitor.update(|report| report.idle_shards.clone_from(&status.idle_shards));
+        }
+        refresh
+    }
+
+    pub(super) async fn until_logged_in(&mut self) -> Result<Identity, Problem> {
+        loop {
+            self.next_status = Instant::now();
+            self.tick().await;
+            fatal_problem(&self.monitor.report())?;
+            if let Some(identity) = &self.hub.status().borrow().identity {
+                return Ok(identity.clone());
+            }
+        }
+    }
+}
