@@ -28,10 +28,14 @@ fn field(dice: &mut Rng, most: usize) -> Value {
 fn awkward_record(dice: &mut Rng, keys: Option<u32>) -> Value {
     let header = |_| json!({"name": (["a", "", "é"][dice.usize(..3)]), "value": field(dice, 9)});
     let headers = Vec::from_iter((0..3).map(header));
+    let key = match keys {
+        Some(keys) => bytes(dice.u32(..keys).to_string()),
+        None => field(dice, 20),
+    };
     json!({
         "partition": dice.u32(..PARTITIONS),
         "timestamp": 1_700_000_000_000 + dice.i64(-1_000_000_000..1_000_000_000),
-        "key": keys.map_or_else(|| field(&mut dice.fork(), 20), |keys| bytes(dice.fork().u32(..keys).to_string())),
+        "key": key,
         "value": field(dice, 400),
         "headers": headers[..dice.usize(..=3)],
     })
