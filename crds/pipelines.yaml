@@ -1530,8 +1530,18 @@ spec:
                         nullable: true
                         pattern: ^[A-Za-z0-9._-]+$
                         type: string
+                      client:
+                        description: |-
+                          The client that moves records. `Auto` is Penstock's own, unless a setting or the cluster needs librdkafka.
+                          Default: `Auto`.
+                        enum:
+                        - Auto
+                        - Librdkafka
+                        - null
+                        nullable: true
+                        type: string
                       compression:
-                        description: "The codec of the batches that are written. Default: `Lz4`."
+                        description: "The codec of the batches that are written. Default: a forwarded batch keeps its own, and the rest are `Lz4`."
                         enum:
                         - None
                         - Gzip
@@ -1579,6 +1589,10 @@ spec:
                             nullable: true
                             type: integer
                         type: object
+                      forwardBatches:
+                        description: "Whether a plain mirror writes the source's compressed batches without opening them. Default: true."
+                        nullable: true
+                        type: boolean
                       partitioning:
                         description: |-
                           `Preserve` keeps each record's partition number. `Key` hashes its key as Java clients do. Default: `Preserve` if
@@ -2069,6 +2083,16 @@ spec:
                           type: string
                         minItems: 1
                         type: array
+                      client:
+                        description: |-
+                          The client that moves records. `Auto` is Penstock's own, unless a setting or the cluster needs librdkafka.
+                          Default: `Auto`.
+                        enum:
+                        - Auto
+                        - Librdkafka
+                        - null
+                        nullable: true
+                        type: string
                       config:
                         additionalProperties:
                           x-kubernetes-int-or-string: true
@@ -3129,6 +3153,20 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              forwarding:
+                description: Whether a Kafka mirror writes batches without opening them.
+                nullable: true
+                properties:
+                  enabled:
+                    description: Whether those that can go whole do.
+                    type: boolean
+                  reason:
+                    description: Why not.
+                    nullable: true
+                    type: string
+                required:
+                - enabled
+                type: object
               id:
                 description: The id that names the checkpoints.
                 nullable: true
