@@ -157,7 +157,7 @@ impl Transport for Librdkafka {
         }
     }
 
-    fn learn_partitions(&mut self, target: &Target) -> Result<(), Problem> {
+    fn learn_of(&mut self, target: &Target) -> Result<(), Problem> {
         if self.known_partitions.get(&target.name) < Some(&target.partitions)
             && self.known_partitions.insert(target.name.clone(), target.partitions).is_some()
         {

@@ -196,6 +196,11 @@ impl Transport for Native {
         Ok(is_within_budget && self.window.has_room(share, now))
     }
 
+    fn learn_of(&mut self, target: &Target) -> Result<(), Problem> {
+        self.batch_bytes = self.batch_bytes.min(target.limits.lock().0.message_bytes.unwrap_or(usize::MAX));
+        Ok(())
+    }
+
     fn queue(
         &mut self,
         target: &Target,

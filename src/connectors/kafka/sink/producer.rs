@@ -36,8 +36,8 @@ pub(super) trait Transport: Send + 'static {
 
     fn has_room(&mut self) -> Result<bool, WriteError>;
 
-    /// Called before records are queued for a target, which may have grown.
-    fn learn_partitions(&mut self, _target: &Target) -> Result<(), Problem> {
+    /// Called before records are queued for a target, whose partitions and limits may have changed.
+    fn learn_of(&mut self, _target: &Target) -> Result<(), Problem> {
         Ok(())
     }
 
@@ -134,7 +134,7 @@ impl ShardProducer {
             Some(route) if route.source_topic == record.topic => route,
             recent => {
                 let target = self.targets.of(record.topic)?;
-                self.transport.learn_partitions(&target)?;
+                self.transport.learn_of(&target)?;
                 let limits = target.limits.lock().0;
                 recent.insert(Route { source_topic: record.topic.to_owned(), target, limits })
             }
@@ -186,7 +186,7 @@ impl LogProducer for ShardProducer {
                 None => self.targets.of(record.topic).map_err(WriteError::from)?,
             };
             self.targets.refusal(&target, record).map_or(Ok(()), Err)?;
-            self.transport.learn_partitions(&target).map_err(WriteError::from)?;
+            self.transport.learn_of(&target).map_err(WriteError::from)?;
             targets.push(target);
         }
         Ok(outputs.iter().zip(targets).try_for_each(|(Output { record, .. }, target)| {
@@ -197,7 +197,7 @@ impl LogProducer for ShardProducer {
     fn send_dead_letter(&mut self, mut letter: DeadLetter<'_>) -> Result<(), WriteError> {
         let target =
             self.targets.dead_letters.lock().clone().ok_or_else(|| unsupported("has no topic for dead letters"))?;
-        self.transport.learn_partitions(&target)?;
+        self.transport.learn_of(&target)?;
         let limits = target.limits.lock().0;
         limits.fit(&mut letter, self.targets.codec, self.client_bytes);
         let record = &mut letter.record;
