@@ -9,6 +9,7 @@ use vrl::value::{ObjectMap, Value};
 use super::json;
 use super::moment::Moment;
 use super::number::{self, Decimal};
+use super::outline::{Part, Parts};
 use super::verbatim::{Kept, Verbatim};
 use crate::format::timestamp_text;
 use crate::model::{Cell, Column, ColumnType, TimeUnit};
@@ -42,16 +43,25 @@ pub(super) struct Fitter<'a> {
 }
 
 impl Fitter<'_> {
-    pub(super) fn fields(&self, columns: &[Column], fields: &ObjectMap) -> Result<Vec<Cell>, Misfit> {
+    /// An object has the `others` as well, but only where no field is refused.
+    pub(super) fn fields(
+        &self,
+        columns: &[Column],
+        fields: &ObjectMap,
+        others: Parts<'_, '_>,
+    ) -> Result<Vec<Cell>, Misfit> {
         let (mut cells, mut used) = (Vec::with_capacity(columns.len()), 0);
         for Column { name, kind, required } in columns {
             let cell = match fields.get(name).inspect(|_| used += 1) {
-                None | Some(Value::Null) if *required => {
-                    Err(Misfit::new("is absent or null, and its column is required"))
-                }
-                None => Ok(Cell::Null),
                 Some(value) => self.fit(kind, value),
+                None => {
+                    others.filter(|part| part.name == name).last().map_or(Ok(Cell::Null), |it| self.fit_part(kind, it))
+                }
             };
+            let cell = cell.and_then(|cell| match cell {
+                Cell::Null if *required => Err(Misfit::new("is absent or null, and its column is required")),
+                cell => Ok(cell),
+            });
             cells.push(cell.map_err(|misfit| misfit.inside(format_args!(".{name}")))?);
         }
         if let Some(remedy) = self.unknown_fields.filter(|_| used < fields.len())
@@ -62,6 +72,21 @@ impl Fitter<'_> {
             return Err(Misfit::new(format!("has no column: {remedy}")).inside(format_args!(".{name}")));
         }
         Ok(cells)
+    }
+
+    fn fit_part(&self, kind: &ColumnType, part: Part<'_, '_>) -> Result<Cell, Misfit> {
+        match (kind, part.as_plain_string(), part.as_object(), part.as_array()) {
+            (ColumnType::String, Some(string), ..) => Ok(Cell::Bytes(Bytes::copy_from_slice(string.as_bytes()))),
+            (ColumnType::Struct(columns), _, Some(fields), _) => {
+                self.fields(columns, &ObjectMap::new(), fields).map(Cell::Group)
+            }
+            (ColumnType::List(item), .., Some(items)) => list(items.map(|part| self.fit_part(item, part))),
+            _ => {
+                let mut verbatim = Verbatim::default();
+                let value = part.to_value(&mut verbatim).map_err(Misfit::new)?;
+                Fitter { verbatim: &verbatim, ..*self }.fit(kind, &value)
+            }
+        }
     }
 
     fn fit(&self, kind: &ColumnType, value: &Value) -> Result<Cell, Misfit> {
@@ -90,9 +115,7 @@ impl Fitter<'_> {
             (ColumnType::Time, _) => text().and_then(|text| text.parse::<NaiveTime>().ok()).and_then(micros_of_day),
             (ColumnType::Timestamp { unit, is_local }, _) => Some(self.timestamp(value, *unit, *is_local)?),
             (ColumnType::List(item), Value::Array(items)) => {
-                let fit =
-                    |(index, value)| self.fit(item, value).map_err(|misfit| misfit.inside(format_args!("[{index}]")));
-                Some(Cell::Group(items.iter().enumerate().map(fit).collect::<Result<_, _>>()?))
+                Some(list(items.iter().map(|value| self.fit(item, value)))?)
             }
             (ColumnType::Map(item), Value::Object(entries)) => {
                 let mut cells = Vec::with_capacity(entries.len() * 2);
@@ -102,7 +125,9 @@ impl Fitter<'_> {
                 }
                 Some(Cell::Group(cells))
             }
-            (ColumnType::Struct(columns), Value::Object(fields)) => Some(Cell::Group(self.fields(columns, fields)?)),
+            (ColumnType::Struct(columns), Value::Object(fields)) => {
+                Some(Cell::Group(self.fields(columns, fields, Parts::default())?))
+            }
             (ColumnType::List(_) | ColumnType::Map(_) | ColumnType::Struct(_), _) => None,
         };
         cell.ok_or_else(|| Misfit::new(format!("is {} that does not fit {}", self.describe(value), name(kind))))
@@ -170,6 +195,11 @@ impl Fitter<'_> {
             _ => "a value",
         }
     }
+}
+
+fn list(items: impl Iterator<Item = Result<Cell, Misfit>>) -> Result<Cell, Misfit> {
+    let placed = items.enumerate().map(|(index, item)| item.map_err(|misfit| misfit.inside(format_args!("[{index}]"))));
+    placed.collect::<Result<_, _>>().map(Cell::Group)
 }
 
 fn narrow<T: TryFrom<i128>>(wide: i128) -> Option<T> {

@@ -9,7 +9,7 @@ use super::verbatim::{Kept, Verbatim};
 use super::{DEEPEST, number, too_deep};
 use crate::format::{BOM, name_if_not_finite, push_json, timestamp_text};
 
-enum Fault {
+pub(super) enum Fault {
     Syntax(JiterError),
     TooDeep,
 }
@@ -34,7 +34,7 @@ pub(super) fn parse(bytes: &[u8], verbatim: &mut Verbatim) -> Result<Value, Stri
     })
 }
 
-fn read(parser: &mut Jiter<'_>, peek: Peek, depth: usize, verbatim: &mut Verbatim) -> Result<Value, Fault> {
+pub(super) fn read(parser: &mut Jiter<'_>, peek: Peek, depth: usize, verbatim: &mut Verbatim) -> Result<Value, Fault> {
     Ok(match peek {
         Peek::Null => parser.known_null().map(|()| Value::Null)?,
         Peek::True | Peek::False => Value::Boolean(parser.known_bool(peek)?),
@@ -66,7 +66,7 @@ pub(super) fn encode(value: &Value, verbatim: &Verbatim) -> Result<Vec<u8>, Stri
     write(value, 0, verbatim, &mut text).map(|()| text)
 }
 
-fn write(value: &Value, depth: usize, verbatim: &Verbatim, text: &mut Vec<u8>) -> Result<(), String> {
+pub(super) fn write(value: &Value, depth: usize, verbatim: &Verbatim, text: &mut Vec<u8>) -> Result<(), String> {
     match value {
         Value::Null => text.extend(b"null"),
         Value::Boolean(truth) => push_json(text, truth),

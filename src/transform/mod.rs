@@ -5,6 +5,7 @@ mod envelope;
 mod json;
 mod moment;
 mod number;
+mod outline;
 mod registry;
 mod rows;
 mod shaper;

@@ -9,6 +9,7 @@ use vrl::value::{Kind, ObjectMap};
 
 use super::cells::Fitter;
 use super::envelope;
+use super::outline::Parts;
 use super::registry::{MOST_SCHEMAS, Shape};
 use super::verbatim::Verbatim;
 use super::vrl::Program;
@@ -48,9 +49,13 @@ impl Rows {
         matches!(self.columns, Columns::Derived(_))
     }
 
+    pub(super) fn refuses_unknown_fields(&self) -> bool {
+        !matches!(self.columns, Columns::Given { refuses_unknown: false, .. })
+    }
+
     pub(super) fn row(
         &self,
-        (fields, shape): (&ObjectMap, Option<&Shape>),
+        (fields, others, shape): (&ObjectMap, Parts<'_, '_>, Option<&Shape>),
         (record, object): (&Record<'_>, Option<&SourceObject>),
         program: Option<&Program>,
         verbatim: &Verbatim,
@@ -65,7 +70,8 @@ impl Rows {
             ),
         };
         let own = &table.columns[..table.columns.len() - self.metadata.len()];
-        let mut cells = Fitter { verbatim, unknown_fields }.fields(own, fields).map_err(|misfit| misfit.to_string())?;
+        let mut cells =
+            Fitter { verbatim, unknown_fields }.fields(own, fields, others).map_err(|misfit| misfit.to_string())?;
         cells.extend(self.metadata.iter().map(|field| envelope::cell(*field, record, object)));
         Ok(Row::new(table, cells))
     }

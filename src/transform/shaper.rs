@@ -1,14 +1,16 @@
 //! The transform that a spec describes.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::Datelike;
-use vrl::path::{OwnedValuePath, parse_value_path};
+use vrl::path::{OwnedSegment, OwnedValuePath, parse_value_path};
 use vrl::value::Value;
 
 use super::moment::Moment;
+use super::outline::Outline;
 use super::registry::{Registry, Shape};
 use super::rows::Rows;
 use super::verbatim::Verbatim;
@@ -17,6 +19,8 @@ use super::{envelope, json};
 use crate::api::{FileFormat, Invalid, MetadataField, PayloadFormat, PipelineSpec, Secrets, is_topic_name};
 use crate::model::{Output, Problem, Record, SourceObject, TimeUnit};
 use crate::ports::{Setback, Transform};
+
+const ROOM_TO_GROW_BYTES: usize = 128;
 
 /// Decodes keys and values, runs `transform.vrl`, and encodes the result as the sink's format needs it.
 pub struct Shaper {
@@ -32,6 +36,8 @@ pub struct Shaper {
     time_from: Option<(OwnedValuePath, Option<TimeUnit>)>,
     metadata: Vec<MetadataField>,
     rows: Option<Rows>,
+    /// The fields of a JSON value that anything looks at, if those are known.
+    wanted_fields: Option<Vec<String>>,
     /// For all that one record becomes, which is in memory at once.
     most_output_bytes: usize,
 }
@@ -47,6 +53,8 @@ struct Decoded<'r, 'a> {
     object: Option<&'r SourceObject>,
     verbatim: Verbatim,
     shape: Option<Arc<Shape>>,
+    /// The fields that the value lacks, since they were not wanted.
+    others: Option<Outline<'r>>,
 }
 
 impl Shaper {
@@ -87,7 +95,7 @@ impl Shaper {
         let (metadata, parquet) =
             files.as_ref().map(|files| (files.metadata_fields.clone(), files.parquet.clone())).unwrap_or_default();
         let rows = (format == Some(FileFormat::Parquet)).then(|| Rows::new(parquet.unwrap_or_default(), &metadata));
-        Ok(Self {
+        let shaper = Self {
             key: payloads.key,
             value: payloads.value,
             registry: None,
@@ -103,7 +111,28 @@ impl Shaper {
             metadata,
             program,
             most_output_bytes: spec.record_bytes().saturating_mul(4).max(64 << 20),
-        })
+            wanted_fields: None,
+        };
+        Ok(Self { wanted_fields: shaper.list_wanted_fields(), ..shaper })
+    }
+
+    /// The same, but it makes a value of every field.
+    #[cfg(test)]
+    pub(super) fn without_outlines(self) -> Self {
+        Self { wanted_fields: None, ..self }
+    }
+
+    fn list_wanted_fields(&self) -> Option<Vec<String>> {
+        if self.value != PayloadFormat::Json || self.rows.as_ref().is_some_and(Rows::refuses_unknown_fields) {
+            return None;
+        }
+        let mut names = self.program.as_ref().map_or(Some(Vec::new()), Program::fields)?;
+        if let Some((path, _)) = &self.time_from {
+            let Some(OwnedSegment::Field(name)) = path.segments.first() else { return None };
+            names.push(name.as_str());
+        }
+        names.extend(self.metadata.iter().map(|field| field.column()));
+        Some(BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect())
     }
 
     fn decode(
@@ -126,7 +155,7 @@ impl Shaper {
     }
 
     fn output<'a>(&self, decoded: &Decoded<'_, 'a>, key: &Value, remapped: Remapped) -> Result<Output<'a>, String> {
-        let Decoded { record, object, verbatim, shape } = decoded;
+        let Decoded { record, object, verbatim, shape, others } = decoded;
         let Remapped { value, is_changed, is_tombstone, envelope: Envelope { key: new_key, headers, topic } } =
             remapped;
         if topic.as_deref().is_some_and(|topic| !is_topic_name(topic)) {
@@ -160,18 +189,23 @@ impl Shaper {
         }
         if let Some(rows) = &self.rows {
             output.row = Some(rows.row(
-                (fields()?, shape.as_deref()),
+                (fields()?, others.as_ref().map(Outline::fields).unwrap_or_default(), shape.as_deref()),
                 (&output.record, *object),
                 self.program.as_ref(),
                 verbatim,
             )?);
             return Ok(output);
         }
-        output.record.payload = match value {
-            _ if !is_changed && self.value != PayloadFormat::Registry => record.payload.clone(),
-            Value::Null => Some(b"null".into()),
-            _ => encode(&value, self.quotes_strings, verbatim).map_err(|cause| format!("its value: {cause}"))?,
+        let payload = match (&value, others) {
+            _ if !is_changed && self.value != PayloadFormat::Registry => Ok(record.payload.clone()),
+            (Value::Null, _) => Ok(Some(b"null".into())),
+            (Value::Object(made), Some(others)) => {
+                let capacity = record.payload.as_deref().map_or(0, <[u8]>::len) + ROOM_TO_GROW_BYTES;
+                others.encode_with(made, verbatim, capacity).map(|text| Some(text.into()))
+            }
+            _ => encode(&value, self.quotes_strings, verbatim),
         };
+        output.record.payload = payload.map_err(|cause| format!("its value: {cause}"))?;
         if !self.metadata.is_empty() {
             envelope::add_fields(&self.metadata, &mut output.record, *object);
         }
@@ -215,12 +249,16 @@ impl Transform for Shaper {
         let reads_key = self.key == PayloadFormat::Registry || program.is_some_and(Program::uses_metadata);
         let (key, _) = self.decode(("key", self.key), record.key.as_deref().filter(|_| reads_key), &mut verbatim)?;
         let payload = record.payload.as_deref().filter(|_| self.reads_value);
-        let (value, shape) = self.decode(("value", self.value), payload, &mut verbatim)?;
+        let split = |(bytes, wanted)| Outline::split(bytes, wanted, &mut verbatim);
+        let ((value, shape), others) = match payload.zip(self.wanted_fields.as_deref()).and_then(split) {
+            Some((value, others)) => ((value, None), Some(others)),
+            None => (self.decode(("value", self.value), payload, &mut verbatim)?, None),
+        };
         let results = match program {
             Some(program) => program.run(value, &key, record, object, &mut verbatim)?,
             None => vec![Remapped { value, is_changed: false, is_tombstone: false, envelope: Envelope::default() }],
         };
-        let decoded = Decoded { record, object, verbatim, shape };
+        let decoded = Decoded { record, object, verbatim, shape, others };
         let mut memory = 0;
         for remapped in results {
             let output = self.output(&decoded, &key, remapped)?;

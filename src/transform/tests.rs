@@ -1,3 +1,5 @@
+mod outline;
+
 use serde_json::{Value, json};
 
 use super::Shaper;

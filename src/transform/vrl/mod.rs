@@ -67,7 +67,7 @@ impl Program {
         let compiled = compile(&source, kind)?;
         let info = compiled.info();
         let used: Vec<Option<&str>> =
-            metadata_names(info.target_queries.iter().chain(&info.target_assignments)).collect();
+            first_names(PathPrefix::Metadata, info.target_queries.iter().chain(&info.target_assignments)).collect();
         let names = [&WRITABLE[..], &READ_ONLY].concat();
         if let Some(name) = used.iter().flatten().find(|name| !names.contains(name)) {
             let at = place(&source, source.find(&format!("%{name}")).unwrap_or(0));
@@ -81,8 +81,14 @@ impl Program {
         !self.metadata.is_empty()
     }
 
+    /// The fields of the value that it reads or writes. `None` if it takes the value as a whole.
+    pub(super) fn fields(&self) -> Option<Vec<&str>> {
+        let info = self.compiled.info();
+        first_names(PathPrefix::Event, info.target_queries.iter().chain(&info.target_assignments)).collect()
+    }
+
     pub(super) fn sets_topic(&self) -> bool {
-        metadata_names(&self.compiled.info().target_assignments).any(|name| name == Some("topic"))
+        first_names(PathPrefix::Metadata, &self.compiled.info().target_assignments).any(|name| name == Some("topic"))
     }
 
     /// What the compiler knows of the value that it leaves, if it is given one of that kind.
@@ -174,9 +180,12 @@ fn compile_here(source: &str, value: Kind) -> Result<vrl::compiler::Program, Vec
     }
 }
 
-/// The first field of each path into the metadata. `None` stands for all of it.
-fn metadata_names<'a>(paths: impl IntoIterator<Item = &'a OwnedTargetPath>) -> impl Iterator<Item = Option<&'a str>> {
-    paths.into_iter().filter(|path| path.prefix == PathPrefix::Metadata).map(|path| match path.path.segments.first() {
+/// The first field of each path into the value, or into the metadata. `None` stands for all of it.
+fn first_names<'a>(
+    prefix: PathPrefix,
+    paths: impl IntoIterator<Item = &'a OwnedTargetPath>,
+) -> impl Iterator<Item = Option<&'a str>> {
+    paths.into_iter().filter(move |path| path.prefix == prefix).map(|path| match path.path.segments.first() {
         Some(OwnedSegment::Field(name)) => Some(name.as_str()),
         _ => None,
     })
