@@ -60,6 +60,8 @@ final class Digest {
             case START_ARRAY -> {
                 while ((token = parser.nextToken()) != JsonToken.END_ARRAY) hash = mix(hash, next(parser, token));
             }
+            // Every mover writes 12.50 as 12.5.
+            case VALUE_NUMBER_FLOAT -> hash += Double.doubleToLongBits(parser.getDoubleValue());
             default -> {
                 char[] text = parser.getTextCharacters();
                 int start = parser.getTextOffset(), end = start + parser.getTextLength();
