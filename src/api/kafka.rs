@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::units::scalar_map;
-use super::{PayloadSpec, SchemaRegistry, Secret, TextValue, fixed, one_of};
+use super::{PayloadSpec, Sasl, SchemaRegistry, Secret, TextValue, fixed, one_of};
 
 const TOPIC_NAME: &str = r"^[A-Za-z0-9._-]+$";
 
@@ -38,7 +38,7 @@ macro_rules! kafka_section {
             /// Turns on TLS, with host name checks. `tls: {}` trusts the public roots.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub tls: Option<KafkaTls>,
-            /// Logs in with a user name and password.
+            /// Logs in with a password, an OAuth client or an AWS identity.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub sasl: Option<Sasl>,
             /// Further librdkafka properties, for tuning. Those that could break a guarantee are refused.
@@ -144,41 +144,6 @@ pub struct KafkaTls {
     /// The client's private key, not encrypted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<Secret>,
-}
-
-/// A SASL login.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Sasl {
-    /// The mechanism. Default: `ScramSha512`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mechanism: Option<SaslMechanism>,
-    /// The user's name.
-    pub username: TextValue,
-    /// The user's password.
-    pub password: Secret,
-}
-
-/// A SASL mechanism.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[allow(missing_docs)]
-#[non_exhaustive]
-pub enum SaslMechanism {
-    Plain,
-    ScramSha256,
-    #[default]
-    ScramSha512,
-}
-
-impl SaslMechanism {
-    /// As the protocol spells it.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "PLAIN",
-            Self::ScramSha256 => "SCRAM-SHA-256",
-            Self::ScramSha512 => "SCRAM-SHA-512",
-        }
-    }
 }
 
 /// A client for records.

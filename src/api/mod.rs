@@ -10,6 +10,7 @@ mod pipeline;
 mod pod;
 mod revision;
 mod s3;
+mod sasl;
 mod shape;
 mod status;
 mod units;
@@ -20,7 +21,7 @@ pub use control::{AutoscaleSpec, DataLossAction, OnDataLoss, RecoverSpec, Rewind
 pub(crate) use kafka::chosen_target;
 pub use kafka::{
     CreateTopics, KafkaClient, KafkaCompression, KafkaConnection, KafkaSinkSpec, KafkaSourceSpec, KafkaTls, LogEnd,
-    PartitionOffset, Partitioning, Position, Sasl, SaslMechanism, TopicSelection,
+    PartitionOffset, Partitioning, Position, TopicSelection,
 };
 pub use manifest::{ManifestError, parse_manifest, parse_spec};
 pub use path::PathTemplate;
@@ -32,6 +33,7 @@ pub use s3::{
     AssumeRole, CellType, CsvOptions, Encryption, FileCompression, FileFormat, Restore, S3Connection, S3Credentials,
     S3SinkSpec, S3SourceSpec, S3Tls, STATE_DIRECTORY, SplitBy, TextEncoding, glob_set,
 };
+pub use sasl::{Sasl, SaslMechanism};
 pub use shape::{
     BadRecordAction, ColumnSpec, EpochUnit, MetadataField, OnBadRecord, ParquetOptions, PayloadFormat, PayloadSpec,
     SchemaRegistry, TimeFrom, TransformSpec, UnknownFields,

@@ -2,6 +2,7 @@
 
 mod control;
 mod s3;
+mod sasl;
 mod shape;
 
 use std::collections::BTreeSet;
@@ -245,7 +246,7 @@ fn kafka_connection(path: &str, connection: KafkaConnection<'_>, found: &mut Inv
         found.require(fits, &servers, format!("`{server}` is not host:port"));
     }
     found.tls(&format!("{path}.tls"), connection.tls);
-    found.text_value(&format!("{path}.sasl.username"), connection.sasl.map(|sasl| &sasl.username));
+    sasl::check(&format!("{path}.sasl"), connection, found);
     for name in connection.config.keys() {
         if let Some(why) = client_config::refusal(name) {
             found.add(&format!("{path}.config"), format!("`{name}` cannot be set: {why}"));

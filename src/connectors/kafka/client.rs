@@ -86,9 +86,9 @@ impl Settings {
         }
         if let Some(sasl) = connection.sasl {
             access.set("sasl.mechanisms", sasl.mechanism.unwrap_or_default().name());
-            access
-                .set("sasl.username", sasl.username.read(secrets)?)
-                .set("sasl.password", sasl.password.read(secrets)?);
+            if let Some((username, password)) = sasl.username.as_ref().zip(sasl.password.as_ref()) {
+                access.set("sasl.username", username.read(secrets)?).set("sasl.password", password.read(secrets)?);
+            }
         }
         let place = format!("{role} Kafka at {servers}");
         let native = match client.unwrap_or_default() {

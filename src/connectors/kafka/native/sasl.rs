@@ -39,6 +39,9 @@ pub(super) async fn log_in(connection: &mut Connection, login: &Login) -> Result
         SaslMechanism::Plain => step(connection, format!("\0{}\0{}", login.username, login.password)).await?,
         SaslMechanism::ScramSha256 => scram(connection, login, MessageDigest::sha256()).await?,
         SaslMechanism::ScramSha512 => scram(connection, login, MessageDigest::sha512()).await?,
+        SaslMechanism::OAuthBearer | SaslMechanism::AwsMskIam => {
+            return Err(Failure::Unsupported(format!("it uses {name}")));
+        }
     };
     Ok(u64::try_from(last.session_lifetime_ms).ok().filter(|millis| *millis > 0).map(Duration::from_millis))
 }
