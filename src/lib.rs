@@ -12,6 +12,7 @@ mod format;
 #[cfg(test)]
 mod fuzz;
 pub mod model;
+mod net;
 mod operator;
 pub mod ports;
 pub mod runtime;

@@ -7,9 +7,10 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("ports", &["model"]),
     ("conformance", &["model", "ports"]),
     ("format", &["model", "api", "ports"]),
-    ("connectors", &["model", "api", "ports", "format"]),
+    ("net", &["model", "api"]),
+    ("connectors", &["model", "api", "ports", "format", "net"]),
     ("runtime", &["model", "ports"]),
-    ("transform", &["model", "api", "ports", "format"]),
+    ("transform", &["model", "api", "ports", "format", "net"]),
     ("operator", &["model", "api", "transform"]),
 ];
 

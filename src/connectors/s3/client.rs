@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use aws_config::environment::EnvironmentVariableRegionProvider;
-use aws_config::meta::region::RegionProviderChain;
-use aws_config::profile::ProfileFileRegionProvider;
+use aws_config::Region;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region};
 use aws_credential_types::credential_fn::provide_credentials_fn;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_sdk_s3::Client;
@@ -15,14 +12,11 @@ use aws_sdk_s3::config::{
     Credentials, RequestChecksumCalculation, ResponseChecksumValidation, SharedHttpClient,
     StalledStreamProtectionConfig,
 };
-use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
-use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
 use super::errors::explain;
 use crate::api::{AssumeRole, S3Connection, Secrets};
 use crate::model::{Problem, ProblemReason};
+use crate::net::aws;
 
 const ATTEMPTS: u32 = 5;
 
@@ -65,17 +59,14 @@ impl Settings {
             path_style: connection.path_style.unwrap_or(connection.endpoint.is_some()),
             credentials: credentials.transpose()?,
             role: connection.assume_role.cloned(),
-            http: http_client(ca)
+            http: aws::http_client(ca)
                 .map_err(|cause| Problem::new(ProblemReason::InvalidSpec, format!("spec.{role}.s3.tls.ca {cause}")))?,
         })
     }
 
     /// A client for the spec's region, or else the environment's, or else the one that the bucket says it is in.
     pub(super) async fn client(&self) -> Result<Client, Problem> {
-        let configured = RegionProviderChain::first_try(self.region.clone().map(Region::new))
-            .or_else(EnvironmentVariableRegionProvider::new())
-            .or_else(ProfileFileRegionProvider::new());
-        let region = configured.region().await.unwrap_or_else(|| Region::from_static("us-east-1"));
+        let region = aws::region(self.region.clone()).await.unwrap_or_else(|| Region::from_static("us-east-1"));
         let client = self.client_in(region.clone()).await;
         if self.region.is_some() {
             return Ok(client);
@@ -98,9 +89,7 @@ impl Settings {
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(Duration::from_secs(3))
             .operation_attempt_timeout(Duration::from_secs(300));
-        let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
-            .region(region)
-            .http_client(self.http.clone())
+        let mut loader = aws::loader(region, self.http.clone())
             .retry_config(
                 RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(Duration::from_millis(200)),
             )
@@ -151,24 +140,4 @@ async fn assume(sts: aws_sdk_sts::Client, role: AssumeRole) -> Result<Credential
         keys.expiration.try_into().ok(),
         "role",
     ))
-}
-
-fn http_client(ca: Option<String>) -> Result<SharedHttpClient, String> {
-    let mut trust = TrustStore::default();
-    if let Some(ca) = ca {
-        // The SDK would panic on a certificate that it cannot use.
-        let certificates: Vec<_> = CertificateDer::pem_slice_iter(ca.as_bytes())
-            .collect::<Result<_, _>>()
-            .map_err(|error| format!("is not PEM: {error}"))?;
-        let (usable, unusable) = rustls::RootCertStore::empty().add_parsable_certificates(certificates);
-        if usable == 0 || unusable > 0 {
-            return Err("is not a list of PEM certificates".to_owned());
-        }
-        trust = trust.with_pem_certificate(ca);
-    }
-    let context = TlsContext::builder().with_trust_store(trust).build().map_err(|error| error.to_string())?;
-    Ok(aws_smithy_http_client::Builder::new()
-        .tls_provider(Provider::Rustls(CryptoMode::Ring))
-        .tls_context(context)
-        .build_https())
 }

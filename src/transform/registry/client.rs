@@ -7,19 +7,13 @@ use axum::http::{HeaderValue, Request, StatusCode, header};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::Deserialize;
 
-use crate::api::{KafkaTls, SchemaRegistry, Secrets};
+use crate::api::{SchemaRegistry, Secrets};
 use crate::model::{Problem, ProblemReason};
+use crate::net::Http;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER_BYTES: usize = 8 << 20;
 const MOST_REFERENCES: usize = 500;
 /// A replica of the registry may not have heard of a new schema yet.
@@ -69,7 +63,7 @@ struct Refusal {
 pub(super) struct Client {
     url: String,
     login: Option<HeaderValue>,
-    http: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Empty<Bytes>>,
+    http: Http,
 }
 
 impl Client {
@@ -79,9 +73,7 @@ impl Client {
             let pair = BASE64_STANDARD.encode(format!("{}:{}", username.read(secrets)?, password.read(secrets)?));
             login = HeaderValue::try_from(format!("Basic {pair}")).ok();
         }
-        let tls = tls_config(&spec.tls.clone().unwrap_or_default(), secrets)?;
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
+        let http = Http::new("schemaRegistry.tls", spec.tls.as_ref(), secrets)?;
         Ok(Self { url: spec.url.trim_end_matches('/').to_owned(), login, http })
     }
 
@@ -155,22 +147,11 @@ impl Client {
     async fn get(&self, path: &str) -> Result<(StatusCode, Bytes), Problem> {
         let mut request = Request::get(format!("{}{path}", self.url))
             .header(header::ACCEPT, "application/vnd.schemaregistry.v1+json, application/json")
-            .body(Empty::new())
+            .body(Bytes::new())
             .map_err(|error| self.problem(ProblemReason::InvalidSpec, format!("the URL cannot be used: {error}")))?;
         request.headers_mut().extend(self.login.clone().map(|login| (header::AUTHORIZATION, login)));
-        let exchange = async {
-            let response = self.http.request(request).await?;
-            let (status, body) = (response.status(), Limited::new(response.into_body(), LARGEST_ANSWER_BYTES));
-            anyhow::Ok((status, body.collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes()))
-        };
-        let answer =
-            tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| Err(anyhow::anyhow!("timed out")));
-        answer.map_err(|error| {
-            let cause = format!("{error:#}");
-            let is_tls = ["certificate", "fatal alert", "corrupt message"].iter().any(|sign| cause.contains(sign));
-            let reason = if is_tls { ProblemReason::TlsFailed } else { ProblemReason::Unreachable };
-            self.problem(reason, format!("reading {path}: {cause}"))
-        })
+        let answer = self.http.exchange(request, LARGEST_ANSWER_BYTES).await;
+        answer.map_err(|problem| self.problem(problem.reason, format!("reading {path}: {problem}")))
     }
 
     fn refused(&self, doing: &str, status: StatusCode, body: &[u8]) -> Problem {
@@ -190,33 +171,4 @@ impl Client {
 
 fn refusal(body: &[u8]) -> Refusal {
     serde_json::from_slice(body).unwrap_or_default()
-}
-
-fn tls_config(tls: &KafkaTls, secrets: &dyn Secrets) -> Result<rustls::ClientConfig, Problem> {
-    let wrong = |what: &str| Problem::new(ProblemReason::InvalidSpec, format!("schemaRegistry.tls.{what}"));
-    let certificates = |field: &str, text: String| {
-        let list = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>();
-        list.ok().filter(|list| !list.is_empty()).ok_or_else(|| wrong(&format!("{field} is not PEM certificates")))
-    };
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(match &tls.ca {
-        Some(ca) => certificates("ca", ca.read(secrets)?)?,
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    #[allow(
-        deprecated,
-        reason = "the S3 and Kubernetes clients use it too, and a second provider would be a second build"
-    )]
-    let provider = rustls::crypto::ring::default_provider();
-    let config = rustls::ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| wrong(&error.to_string()))?
-        .with_root_certificates(roots);
-    let Some((certificate, key)) = tls.certificate.as_ref().zip(tls.key.as_ref()) else {
-        return Ok(config.with_no_client_auth());
-    };
-    let key = PrivateKeyDer::from_pem_slice(key.read(secrets)?.as_bytes());
-    let key = key.map_err(|_| wrong("key is not a PEM private key, or is encrypted"))?;
-    let chain = certificates("certificate", certificate.read(secrets)?)?;
-    config.with_client_auth_cert(chain, key).map_err(|error| wrong(&format!("key cannot be used: {error}")))
 }
