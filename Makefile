@@ -60,7 +60,7 @@ lint:
 	e2e/lab tools helm lint --strict charts/penstock
 	e2e/lab tools ruff check --no-cache e2e
 	e2e/lab tools ruff format --no-cache --check e2e
-	e2e/lab tools mypy --cache-dir=$(TARGET)/mypy --config-file=e2e/pyproject.toml e2e/peers e2e/chaos e2e/bench
+	e2e/lab tools mypy --cache-dir=$(TARGET)/mypy --config-file=e2e/pyproject.toml e2e/peers e2e/chaos e2e/bench e2e/lab.d
 
 ## An image archive, with no container engine.
 image:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes a private CA, a server and a client certificate under it, and a second CA that signed neither.
+# Makes a private CA, a server and a client certificate under it, a second CA that signed neither, and the OAuth issuer's key.
 set -euo pipefail
 # shellcheck source=e2e/lab.d/settings.sh
 source "$(dirname "$0")/settings.sh"
@@ -19,3 +19,5 @@ issue other-ca
 issue server "${leaf[@]}" -addext "subjectAltName=IP:$IP"
 issue client "${leaf[@]}"
 cat server.key server.crt >server.pem
+openssl genrsa -out issuer.key 2048 2>>"$STATE/log/openssl"
+python3 -B "$PARTS/issuer.py" keys >issuer.jwks

@@ -5,7 +5,9 @@ set -euo pipefail
 # shellcheck source=e2e/lab.d/settings.sh
 source "$(dirname "$0")/settings.sh"
 
-jvm=(java -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
+issuer_keys=file://$LAB_CERTIFICATES/issuer.jwks
+jvm=(java -Xmx1g -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -Dorg.slf4j.simpleLogger.defaultLogLevel=warn
+  "-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls=$issuer_keys")
 
 # broker PORT CLUSTER_ID TRANSACTION_VERSION, with further properties on standard input. The controller takes the next port.
 broker() {
@@ -38,6 +40,11 @@ logins() {
   echo "listener.name.$1.plain.sasl.jaas.config=$security.plain.PlainLoginModule required" \
     'user_plain="plain-secret" user_least="least-secret";'
   for bits in 256 512; do echo "listener.name.$1.scram-sha-$bits.sasl.jaas.config=$security.scram.ScramLoginModule required;"; done
+  local oauth=listener.name.$1.oauthbearer
+  echo "$oauth.sasl.jaas.config=$security.oauthbearer.OAuthBearerLoginModule required;"
+  echo "$oauth.sasl.server.callback.handler.class=$security.oauthbearer.OAuthBearerValidatorCallbackHandler"
+  # With any limit set, a session also ends with its token.
+  echo "$oauth.connections.max.reauth.ms=3600000"
 }
 
 listeners() { echo "PLAINTEXT://$1:9092,TLS://$1:9094,MTLS://$1:9095,SASL://$1:9096,SASLTLS://$1:9097"; }
@@ -51,7 +58,11 @@ ssl.keystore.location=$LAB_CERTIFICATES/server.pem
 ssl.truststore.type=PEM
 ssl.truststore.location=$LAB_CERTIFICATES/ca.crt
 listener.name.mtls.ssl.client.auth=required
-sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
+sasl.oauthbearer.jwks.endpoint.url=$issuer_keys
+sasl.oauthbearer.expected.issuer=lab
+sasl.oauthbearer.expected.audience=kafka
+sasl.oauthbearer.clock.skew.seconds=0
 $(logins sasl)
 $(logins sasltls)
 listener.name.sasl.scram-sha-256.connections.max.reauth.ms=4000

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::demand::Demand;
 use super::stored::StoredPipeline;
-use crate::api::{PipelineSpec, PodOptions, Revision, SecretKeyRef, WorkerLayout};
+use crate::api::{EnvValue, PipelineSpec, PodOptions, Revision, SaslMechanism, SecretKeyRef, WorkerLayout};
 use crate::model::{Problem, ProblemReason, short_digest};
 
 pub(super) const MANAGED: &str = "app.kubernetes.io/managed-by=penstock";
@@ -101,7 +101,11 @@ pub(super) fn build(
     token: &str,
     defaults: &WorkerDefaults,
 ) -> Result<Resources, Problem> {
-    let options = spec.pod.clone().unwrap_or_default();
+    let mut options = spec.pod.clone().unwrap_or_default();
+    if logs_in_to_msk(spec) {
+        // The SDK would name each session anew, and MSK drops a connection that logs in again under another name.
+        options.env.push(EnvValue { name: "AWS_ROLE_SESSION_NAME".to_owned(), value: "penstock".to_owned() });
+    }
     if options.image.is_some() && !defaults.allow_image_override {
         return Err(Problem::new(
             ProblemReason::InvalidSpec,
@@ -164,6 +168,12 @@ pub(super) fn build(
         }),
         revision,
     })
+}
+
+fn logs_in_to_msk(spec: &PipelineSpec) -> bool {
+    let logins =
+        spec.source.kafka.iter().map(|source| &source.sasl).chain(spec.sink.kafka.iter().map(|sink| &sink.sasl));
+    logins.flatten().any(|sasl| sasl.mechanism == Some(SaslMechanism::AwsMskIam))
 }
 
 fn pod_spec(options: &PodOptions, defaults: &WorkerDefaults, revision_name: &str, secret_files: &[Value]) -> Value {
@@ -274,6 +284,15 @@ mod tests {
         assert_eq!(built.secret["data"]["0"], encoded);
         let others = json!([built.config_map, built.deployment, built.disruption_budget]).to_string();
         assert!(!others.contains("hunter2") && !others.contains(encoded.as_str().unwrap()));
+    }
+
+    #[test]
+    fn only_a_pipeline_that_logs_in_to_msk_names_its_role_session() {
+        let names_it = |extra| {
+            resources(&pipeline("orders", extra), "").unwrap().deployment.to_string().contains("AWS_ROLE_SESSION_NAME")
+        };
+        let msk = json!({"bootstrapServers": ["b:9098"], "tls": {}, "sasl": {"mechanism": "AwsMskIam"}});
+        assert!(names_it(json!({"sink": {"kafka": msk}})) && !names_it(json!({})));
     }
 
     #[test]

@@ -15,6 +15,7 @@ use rdkafka::{ClientConfig, ClientContext};
 use tracing::{debug, info};
 
 use super::native::{Access, Client, Login};
+use super::token::{Bearer, Handle, Tokens};
 use crate::api::{KafkaClient, KafkaConnection, Secrets};
 use crate::model::{Forwarding, Problem, ProblemReason};
 
@@ -36,7 +37,7 @@ const DEFAULTS: [(&str, &str); 8] = [
     ("allow.auto.create.topics", "false"),
 ];
 
-pub(super) type Consumer = BaseConsumer<Witness>;
+pub(super) type Consumer = Bearer<BaseConsumer<Witness>>;
 
 /// How to reach one cluster. It holds secrets, so it is not `Debug`.
 #[derive(Clone)]
@@ -44,6 +45,7 @@ pub(super) struct Settings {
     /// "source Kafka at host:port", for messages.
     pub(super) place: String,
     access: ClientConfig,
+    tokens: Option<Arc<Tokens>>,
     tuning: BTreeMap<String, String>,
     native: Result<Arc<Client>, String>,
     /// Why the native client has been given up, after meeting the cluster.
@@ -91,13 +93,14 @@ impl Settings {
             }
         }
         let place = format!("{role} Kafka at {servers}");
+        let tokens = Tokens::for_login(role, &place, connection, secrets)?;
         let native = match client.unwrap_or_default() {
-            KafkaClient::Auto => {
-                native_access(connection, &access).map(Client::new).inspect_err(|why| tell_of_fallback(&place, why))
-            }
+            KafkaClient::Auto => native_access(connection, &access, tokens.clone())
+                .map(Client::new)
+                .inspect_err(|why| tell_of_fallback(&place, why)),
             KafkaClient::Librdkafka => Err("its `client` says so".to_owned()),
         };
-        Ok(Self { place, access, tuning: connection.config.clone(), native, fallback: Arc::default() })
+        Ok(Self { place, access, tokens, tuning: connection.config.clone(), native, fallback: Arc::default() })
     }
 
     /// The native client, or why records go through librdkafka.
@@ -122,18 +125,28 @@ impl Settings {
     }
 
     /// A client with `defaults`, which the user's tuning overrides, and `required`, which overrides that.
-    pub(super) fn create<Context: ClientContext, Made: FromClientConfigAndContext<Context>>(
+    pub(super) fn create<Context: ClientContext, Made: FromClientConfigAndContext<Context> + Handle>(
         &self,
         defaults: &[(&str, &str)],
         required: &[(&str, &str)],
         context: Context,
-    ) -> Result<Made, Problem> {
+    ) -> Result<Bearer<Made>, Problem> {
         let mut config = self.access.clone();
         let tuning = self.tuning.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         for (name, value) in DEFAULTS.iter().chain(defaults).copied().chain(tuning).chain(required.iter().copied()) {
             config.set(name, value);
         }
-        config.create_with_context(context).map_err(|error| invalid(&self.place, &error))
+        let client = config.create_with_context(context).map_err(|error| invalid(&self.place, &error))?;
+        Ok(Bearer::new(client, self.tokens.as_ref()))
+    }
+
+    pub(super) fn witness(&self) -> Witness {
+        Witness {
+            place: self.place.clone(),
+            tokens: self.tokens.clone(),
+            last_failure: Mutex::new(None),
+            disconnects: AtomicU64::new(0),
+        }
     }
 
     /// A consumer that joins no group and never moves its own position.
@@ -152,7 +165,7 @@ impl Settings {
             ("enable.partition.eof", "true"),
             ("check.crcs", "true"),
         ];
-        self.create(defaults, &[&always, required].concat(), Witness::new(&self.place))
+        self.create(defaults, &[&always, required].concat(), self.witness())
     }
 }
 
@@ -161,7 +174,11 @@ fn tell_of_fallback(place: &str, why: &str) {
 }
 
 /// The same way in as librdkafka's `access`, or why the native client has none.
-fn native_access(connection: KafkaConnection<'_>, access: &ClientConfig) -> Result<Access, String> {
+fn native_access(
+    connection: KafkaConnection<'_>,
+    access: &ClientConfig,
+    tokens: Option<Arc<Tokens>>,
+) -> Result<Access, String> {
     let is_supported = |name: &str, value: &str| match name {
         "client.id" | "enable.metrics.push" => true,
         name => NATIVE_NUMBERS.contains(&name) && value.parse::<u32>().is_ok(),
@@ -182,6 +199,7 @@ fn native_access(connection: KafkaConnection<'_>, access: &ClientConfig) -> Resu
         mechanism: sasl.mechanism.unwrap_or_default(),
         username: text("sasl.username"),
         password: text("sasl.password"),
+        tokens,
     });
     Ok(native)
 }
@@ -217,15 +235,12 @@ fn invalid(place: &str, error: &KafkaError) -> Problem {
 /// Hears a client's background errors. A call that fails only says that it timed out; the cause is among these.
 pub(super) struct Witness {
     place: String,
+    tokens: Option<Arc<Tokens>>,
     last_failure: Mutex<Option<Problem>>,
     disconnects: AtomicU64,
 }
 
 impl Witness {
-    pub(super) fn new(place: &str) -> Self {
-        Self { place: place.to_owned(), last_failure: Mutex::new(None), disconnects: AtomicU64::new(0) }
-    }
-
     /// The cluster has answered, so earlier connection failures explain nothing any more.
     pub(super) fn all_is_well(&self) {
         *self.last_failure.lock() = None;
@@ -249,11 +264,17 @@ impl Witness {
 
     pub(super) fn explain(&self, doing: &str, code: Code, detail: &str) -> Problem {
         let reason = classify(code);
-        let cause = self.last_failure.lock().clone().filter(|_| reason == ProblemReason::Unreachable);
+        let heard = self.last_failure.lock().clone().filter(|_| reason == ProblemReason::Unreachable);
+        // With no token librdkafka only waits, and with an expired one it is refused.
+        let is_shut_out = matches!(reason, ProblemReason::Unreachable | ProblemReason::LoginRefused);
+        let cause = self.tokens.as_ref().filter(|_| is_shut_out).and_then(|tokens| tokens.current().err()).or(heard);
         cause.unwrap_or_else(|| Problem::new(reason, format!("{doing}: {}", steady(detail)))).at(&self.place)
     }
 
     fn hear(&self, reason: ProblemReason, detail: &str) {
+        if let Some(tokens) = self.tokens.as_ref().filter(|_| reason == ProblemReason::LoginRefused) {
+            tokens.doubt();
+        }
         let mut last = self.last_failure.lock();
         // A refused login is followed by a disconnect, which says less.
         if reason != ProblemReason::Unreachable || last.as_ref().is_none_or(|last| last.reason == reason) {

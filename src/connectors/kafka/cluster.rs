@@ -17,6 +17,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{Consumer, Settings, Witness, explain, serve_events};
 use super::ffi::{self, Description};
+use super::token::Bearer;
 use crate::model::{Partition, Problem, ProblemReason};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -151,10 +152,10 @@ impl Cluster {
     }
 
     /// An admin client is made for each use, since nothing could serve the log queue of one that stayed.
-    fn admin(&self) -> Result<(AdminClient<Witness>, AdminOptions), Problem> {
+    fn admin(&self) -> Result<(Bearer<AdminClient<Witness>>, AdminOptions), Problem> {
         let options =
             AdminOptions::new().request_timeout(Some(CHANGE_TIMEOUT)).operation_timeout(Some(CHANGE_TIMEOUT / 2));
-        Ok((self.settings.create(&[], &[], Witness::new(&self.settings.place))?, options))
+        Ok((self.settings.create(&[], &[], self.settings.witness())?, options))
     }
 
     /// Each topic's settings, defaults included.

@@ -1,5 +1,5 @@
 //! The parts of librdkafka that the `rdkafka` crate lacks or gets wrong for us: batch reads, header names that are not
-//! UTF-8, topic ids and leader epochs.
+//! UTF-8, topic ids, leader epochs, and tokens that are given without a poll.
 #![allow(unsafe_code)]
 
 use std::borrow::Cow;
@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use rdkafka::bindings as rd;
 use rdkafka::bindings::rd_kafka_vtype_t as Tag;
+use rdkafka::client::NativeClient;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::BorrowedMessage;
@@ -267,6 +268,25 @@ pub(super) fn produce<C: ProducerContext>(
 pub(super) fn hurry<C: ProducerContext>(producer: &BaseProducer<C>, timeout: Duration) {
     // SAFETY: the producer is alive.
     unsafe { rd::rd_kafka_flush(producer.client().native_ptr(), millis(timeout)) };
+}
+
+/// Gives a client the token for its later logins. `extensions` has each name followed by its value.
+pub(super) fn set_token(client: &NativeClient, token: &CStr, expires_at_ms: i64, extensions: &[CString]) -> Code {
+    let mut pointers: Vec<*const c_char> = extensions.iter().map(|text| text.as_ptr()).collect();
+    let mut complaint = [0 as c_char; 256];
+    // SAFETY: the client is alive, each length is its array's, and all the strings are copied.
+    Code::from(unsafe {
+        rd::rd_kafka_oauthbearer_set_token(
+            client.ptr(),
+            token.as_ptr(),
+            expires_at_ms,
+            c"penstock".as_ptr(),
+            pointers.as_mut_ptr(),
+            pointers.len(),
+            complaint.as_mut_ptr(),
+            complaint.len(),
+        )
+    })
 }
 
 /// The broker's words for why it refused a record.

@@ -8,6 +8,7 @@ mod ffi;
 pub(crate) mod native;
 mod sink;
 mod source;
+mod token;
 
 pub use client::check_config;
 pub use sink::KafkaSink;

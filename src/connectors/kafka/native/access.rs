@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use openssl::error::ErrorStack;
 use openssl::pkey::PKey;
@@ -12,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 
+use super::super::token::Tokens;
 use super::Failure;
 use crate::api::SaslMechanism;
 use crate::model::ProblemReason;
@@ -56,6 +58,8 @@ pub(crate) struct Login {
     pub(crate) mechanism: SaslMechanism,
     pub(crate) username: String,
     pub(crate) password: String,
+    /// They stand in for the name and password.
+    pub(crate) tokens: Option<Arc<Tokens>>,
 }
 
 /// How to reach one cluster.

@@ -1,4 +1,4 @@
-//! Logs a connection in, with PLAIN or SCRAM (RFC 5802).
+//! Logs a connection in, with PLAIN, SCRAM (RFC 5802) or OAUTHBEARER (RFC 7628).
 //!
 //! General SASL libraries apply SASLprep to names and passwords. Kafka does not, so they would fail on some that work.
 
@@ -14,6 +14,7 @@ use openssl::pkey::PKey;
 use openssl::sign::Signer;
 use subtle::ConstantTimeEq;
 
+use super::super::token::Tokens;
 use super::access::Login;
 use super::connection::Connection;
 use super::{Failure, refused};
@@ -35,13 +36,11 @@ pub(super) async fn log_in(connection: &mut Connection, login: &Login) -> Result
     if code != 0 {
         return Err(Failure::Problem(refused(&format!("logging in with {name}"), code)));
     }
-    let last = match login.mechanism {
-        SaslMechanism::Plain => step(connection, format!("\0{}\0{}", login.username, login.password)).await?,
-        SaslMechanism::ScramSha256 => scram(connection, login, MessageDigest::sha256()).await?,
-        SaslMechanism::ScramSha512 => scram(connection, login, MessageDigest::sha512()).await?,
-        SaslMechanism::OAuthBearer | SaslMechanism::AwsMskIam => {
-            return Err(Failure::Unsupported(format!("it uses {name}")));
-        }
+    let last = match (&login.tokens, login.mechanism) {
+        (Some(tokens), _) => bear(connection, tokens).await?,
+        (None, SaslMechanism::ScramSha256) => scram(connection, login, MessageDigest::sha256()).await?,
+        (None, SaslMechanism::ScramSha512) => scram(connection, login, MessageDigest::sha512()).await?,
+        (None, _) => step(connection, format!("\0{}\0{}", login.username, login.password)).await?,
     };
     Ok(u64::try_from(last.session_lifetime_ms).ok().filter(|millis| *millis > 0).map(Duration::from_millis))
 }
@@ -55,6 +54,24 @@ async fn step(connection: &mut Connection, message: String) -> Result<SaslAuthen
         (_, Some(message)) => Err(login_refused(message)),
         (code, None) => Err(Failure::Problem(refused("logging in", code))),
     }
+}
+
+async fn bear(connection: &mut Connection, tokens: &Tokens) -> Result<SaslAuthenticateResponse, Failure> {
+    let token = tokens.current().map_err(Failure::Problem)?;
+    let extensions: Vec<String> = tokens.extensions().map(|(name, value)| format!("{name}={value}\x01")).collect();
+    let outcome =
+        match step(connection, format!("n,,\x01auth=Bearer {}\x01{}\x01", token.value, extensions.concat())).await {
+            // A challenge is a refusal, which the client must acknowledge.
+            Ok(answer) if answer.auth_bytes.first().is_some_and(|first| *first != 0) => {
+                let _ = step(connection, "\x01".to_owned()).await;
+                Err(login_refused(&format!("{:.200}", String::from_utf8_lossy(&answer.auth_bytes))))
+            }
+            outcome => outcome,
+        };
+    if matches!(&outcome, Err(Failure::Problem(problem)) if problem.reason == ProblemReason::LoginRefused) {
+        tokens.doubt();
+    }
+    outcome
 }
 
 async fn scram(

@@ -12,7 +12,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer as _};
 use tracing::warn;
 
-use super::super::client::Witness;
+use super::super::token::Bearer;
 use super::super::{blocking, ffi};
 use super::deliveries::Deliveries;
 use super::producer::{COMMIT_TIMEOUT, FLUSH_TIMEOUT, INIT_TIMEOUT, ProducerFactory, SLOW_COMMIT, Transport};
@@ -22,7 +22,7 @@ use super::targets::Target;
 use crate::model::{Partition, Problem, Record};
 use crate::ports::{RecordError, WriteError};
 
-type Producer = BaseProducer<Deliveries>;
+type Producer = Bearer<BaseProducer<Deliveries>>;
 
 pub(super) struct Librdkafka {
     producer: Arc<Producer>,
@@ -49,7 +49,7 @@ impl Librdkafka {
             ("queue.buffering.max.kbytes", "2147483647"),
         ];
         let deliveries = Deliveries::new(
-            Witness::new(&factory.settings.place),
+            factory.settings.witness(),
             Arc::clone(&factory.budget),
             Arc::clone(&factory.targets),
             batch_bytes,

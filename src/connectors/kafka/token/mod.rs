@@ -1,0 +1,184 @@
+//! Keeps one bearer token fresh for all of a side's clients.
+//!
+//! A thread of its own renews the token halfway through its life, so a login never waits for the issuer, and neither
+//! a busy pipeline nor an idle client can delay a renewal.
+
+mod bearer;
+mod msk;
+mod oauth;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+pub(super) use bearer::{Bearer, Handle};
+use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::{debug, info, warn};
+
+use crate::api::{KafkaConnection, SaslMechanism, Secrets};
+use crate::model::{Problem, ProblemReason};
+
+const USER_AGENT: &str = concat!("penstock/", env!("CARGO_PKG_VERSION"));
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(8);
+/// Issuers ration tokens, so one that a broker refuses is replaced only at this age.
+const DOUBTED_AGE: Duration = Duration::from_secs(30);
+
+/// It is a secret, so it is not `Debug`.
+#[derive(Clone)]
+pub(super) struct Token {
+    /// Printable ASCII.
+    pub(super) value: String,
+    expires: Instant,
+}
+
+impl Token {
+    fn time_left(&self) -> Duration {
+        self.expires.saturating_duration_since(Instant::now())
+    }
+}
+
+#[async_trait]
+trait Issuer: Send + 'static {
+    /// It has a deadline, and its problem quotes no secret.
+    async fn issue(&mut self) -> Result<Token, Problem>;
+}
+
+/// Renewal ends when this is dropped.
+pub(crate) struct Tokens {
+    shared: Arc<Shared>,
+    _stop: DropGuard,
+}
+
+#[derive(Default)]
+struct Shared {
+    extensions: BTreeMap<String, String>,
+    state: Mutex<State>,
+    /// The issuer is left alone until a client needs a token.
+    wanted: CancellationToken,
+    doubted: Notify,
+    doubted_age: Duration,
+}
+
+#[derive(Default)]
+struct State {
+    token: Option<Token>,
+    /// Why the latest renewal failed, if it did.
+    failure: Option<Problem>,
+    bearers: Vec<Arc<dyn Handle>>,
+}
+
+impl Tokens {
+    /// `None` if the login takes no token.
+    pub(super) fn for_login(
+        role: &str,
+        place: &str,
+        connection: KafkaConnection<'_>,
+        secrets: &dyn Secrets,
+    ) -> Result<Option<Arc<Self>>, Problem> {
+        let Some(sasl) = connection.sasl else { return Ok(None) };
+        let issuer: Box<dyn Issuer> = match sasl.mechanism.unwrap_or_default() {
+            SaslMechanism::OAuthBearer => Box::new(oauth::Endpoint::new(role, sasl, secrets)?),
+            SaslMechanism::AwsMskIam => {
+                Box::new(msk::Signer::new(sasl.region.as_deref(), connection.bootstrap_servers))
+            }
+            SaslMechanism::Plain | SaslMechanism::ScramSha256 | SaslMechanism::ScramSha512 => return Ok(None),
+        };
+        let started = Self::start(
+            place.to_owned(),
+            issuer,
+            Shared { extensions: sasl.extensions.clone(), doubted_age: DOUBTED_AGE, ..Shared::default() },
+        );
+        started.map(Some).map_err(|error| Problem::new(ProblemReason::Retrying, format!("starting a thread: {error}")))
+    }
+
+    fn start(place: String, issuer: Box<dyn Issuer>, shared: Shared) -> std::io::Result<Arc<Self>> {
+        let (shared, stop) = (Arc::new(shared), CancellationToken::new());
+        let tokens = Self { shared: Arc::clone(&shared), _stop: stop.clone().drop_guard() };
+        std::thread::Builder::new().name("kafka-tokens".to_owned()).spawn(move || {
+            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => _ = runtime.block_on(stop.run_until_cancelled(shared.renew(&place, issuer))),
+                Err(error) => shared.fail(&place, Problem::new(ProblemReason::Retrying, error.to_string())),
+            }
+        })?;
+        Ok(Arc::new(tokens))
+    }
+
+    /// A token that has not expired, or why there is none. It never waits.
+    pub(super) fn current(&self) -> Result<Token, Problem> {
+        self.shared.wanted.cancel();
+        let state = self.shared.state.lock();
+        let awaited = || Problem::new(ProblemReason::Unreachable, "getting a token: the issuer has not answered yet");
+        let valid = state.token.clone().filter(|token| !token.time_left().is_zero());
+        valid.ok_or_else(|| state.failure.clone().unwrap_or_else(awaited))
+    }
+
+    pub(super) fn extensions(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.shared.extensions.iter()
+    }
+
+    /// A broker has refused the token. It may have been revoked, or lack a claim that has been granted since.
+    pub(super) fn doubt(&self) {
+        self.shared.doubted.notify_one();
+    }
+}
+
+impl Shared {
+    async fn renew(&self, place: &str, mut issuer: Box<dyn Issuer>) {
+        self.wanted.cancelled().await;
+        let mut pause = SHORTEST_PAUSE;
+        loop {
+            match issuer.issue().await {
+                Ok(token) => {
+                    let half_life = (token.time_left() / 2).max(SHORTEST_PAUSE);
+                    self.adopt(place, token);
+                    pause = SHORTEST_PAUSE;
+                    let doubted = async { tokio::join!(sleep(self.doubted_age), self.doubted.notified()) };
+                    let _ = timeout(half_life, doubted).await;
+                }
+                Err(problem) => {
+                    self.fail(place, problem);
+                    sleep(pause).await;
+                    pause = (pause * 2).min(LONGEST_RETRY_PAUSE);
+                }
+            }
+        }
+    }
+
+    fn adopt(&self, place: &str, token: Token) {
+        let mut state = self.state.lock();
+        match state.failure.take() {
+            Some(_) => info!("{place}: tokens are issued again"),
+            None => debug!("{place}: got a token for {:.0?}", token.time_left()),
+        }
+        state.bearers.iter().for_each(|client| bearer::give(client.as_ref(), &token, &self.extensions));
+        state.token = Some(token);
+    }
+
+    fn fail(&self, place: &str, problem: Problem) {
+        let mut state = self.state.lock();
+        let left = state.token.as_ref().map_or(Duration::ZERO, Token::time_left);
+        // With no token left, the clients' own failures report it.
+        if !left.is_zero() && state.failure.as_ref() != Some(&problem) {
+            warn!("{place}: {problem}. Trying again; the present token lasts {} s more", left.as_secs());
+        }
+        state.failure = Some(problem);
+    }
+}
+
+fn escape(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// A URL's query, or a form.
+fn query<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    Vec::from_iter(pairs.into_iter().map(|(name, value)| format!("{name}={}", escape(value)))).join("&")
+}
