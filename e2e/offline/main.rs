@@ -6,5 +6,6 @@ mod drift;
 mod command;
 mod generated;
 mod layout;
+mod recipes;
 mod reference;
 mod rehearsal;

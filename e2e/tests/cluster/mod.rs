@@ -12,3 +12,4 @@ mod recovery;
 mod scaling;
 mod shaping;
 mod status;
+mod tokens;

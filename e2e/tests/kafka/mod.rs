@@ -8,4 +8,5 @@ mod least_privilege;
 mod positions;
 mod recovery;
 mod security;
+mod tokens;
 mod topics;

@@ -1,3 +1,4 @@
+mod issuer;
 mod kafka;
 mod kubernetes;
 mod peers;
@@ -10,6 +11,7 @@ use std::fmt::Debug;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use issuer::*;
 pub use kafka::*;
 pub use kubernetes::*;
 pub use peers::*;

@@ -16,6 +16,7 @@ const FIND_COORDINATOR: i16 = 10;
 const API_VERSIONS: i16 = 18;
 const INIT_PRODUCER_ID: i16 = 22;
 const END_TXN: i16 = 26;
+const SASL_AUTHENTICATE: i16 = 36;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
@@ -36,6 +37,7 @@ struct Rules {
     lost: usize,
     codecs: Vec<u8>,
     last_commit: Vec<u8>,
+    logins: Vec<String>,
     damages: Option<Vec<u8>>,
     is_old: bool,
 }
@@ -98,6 +100,11 @@ impl KafkaProxy {
         broker.read_exact(&mut [0; 8]).unwrap();
     }
 
+    /// Each SASL message that a client has sent.
+    pub fn logins(&self) -> Vec<String> {
+        self.rules.lock().logins.clone()
+    }
+
     pub fn lost(&self) -> usize {
         self.rules.lock().lost
     }
@@ -130,6 +137,10 @@ fn relay(client: TcpStream, broker: SocketAddr, rules: &Arc<Mutex<Rules>>) {
             }
             END_TXN => {
                 rules.last_commit = frame.to_vec();
+                Verdict::Pass
+            }
+            SASL_AUTHENTICATE => {
+                rules.logins.push(String::from_utf8_lossy(frame).into_owned());
                 Verdict::Pass
             }
             INIT_PRODUCER_ID if rules.holds_fences => Verdict::Disconnect,
