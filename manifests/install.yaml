@@ -1624,39 +1624,18 @@ spec:
                         nullable: true
                         type: string
                       sasl:
-                        description: Logs in with a user name and password.
+                        description: Logs in with a password, an OAuth client or an AWS identity.
                         nullable: true
                         properties:
-                          mechanism:
-                            description: "The mechanism. Default: `ScramSha512`."
-                            enum:
-                            - Plain
-                            - ScramSha256
-                            - ScramSha512
-                            - null
+                          audience:
+                            description: The audience to ask for, where the issuer needs one.
+                            maxLength: 1024
+                            minLength: 1
                             nullable: true
                             type: string
-                          password:
-                            description: The user's password.
-                            properties:
-                              secretKeyRef:
-                                description: The key of a Secret that holds it.
-                                properties:
-                                  key:
-                                    description: The key within it.
-                                    type: string
-                                  name:
-                                    description: The Secret's name.
-                                    type: string
-                                required:
-                                - key
-                                - name
-                                type: object
-                            required:
-                            - secretKeyRef
-                            type: object
-                          username:
-                            description: The user's name.
+                          clientId:
+                            description: The OAuth client's id.
+                            nullable: true
                             properties:
                               secretKeyRef:
                                 description: The key of a Secret that holds it.
@@ -1680,10 +1659,195 @@ spec:
                             x-kubernetes-validations:
                             - message: set exactly one of value, secretKeyRef
                               rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
-                        required:
-                        - password
-                        - username
+                          clientSecret:
+                            description: The OAuth client's secret.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                          extensions:
+                            additionalProperties:
+                              x-kubernetes-int-or-string: true
+                            description: >-
+                              Sent to the broker with an OAuth token, such as Confluent Cloud's
+                              `logicalCluster` and `identityPoolId`.
+                            type: object
+                          mechanism:
+                            description: "The mechanism. Default: `ScramSha512`."
+                            enum:
+                            - Plain
+                            - ScramSha256
+                            - ScramSha512
+                            - OAuthBearer
+                            - AwsMskIam
+                            - null
+                            nullable: true
+                            type: string
+                          password:
+                            description: The user's password, for `Plain` and SCRAM.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                          region:
+                            description: "The cluster's region, for `AwsMskIam`. Default: the one in a broker's host name, then the SDK's chain."
+                            maxLength: 64
+                            nullable: true
+                            pattern: ^[a-z0-9-]+$
+                            type: string
+                          scope:
+                            description: The OAuth scopes to ask for, with spaces between them.
+                            maxLength: 1024
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          tokenEndpoint:
+                            description: The URL that gives tokens for client credentials, for `OAuthBearer`.
+                            maxLength: 1024
+                            nullable: true
+                            type: string
+                          tokenEndpointTls:
+                            description: For an `https` token endpoint with a private CA or mutual TLS.
+                            nullable: true
+                            properties:
+                              ca:
+                                description: The CAs to trust, instead of the public roots.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                              certificate:
+                                description: The client's certificate, for mutual TLS.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                              key:
+                                description: The client's private key, not encrypted.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secretKeyRef
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set certificate and key together
+                              rule: has(self.certificate) == has(self.key)
+                          username:
+                            description: The user's name, for `Plain` and SCRAM.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
                         type: object
+                        x-kubernetes-validations:
+                        - message: Plain and SCRAM need username and password, and no other mechanism takes them
+                          rule: "has(self.mechanism) && self.mechanism in ['OAuthBearer', 'AwsMskIam'] ? !has(self.username) && !has(self.password) : has(self.username) && has(self.password)"
+                        - message: >-
+                            OAuthBearer needs tokenEndpoint, clientId and clientSecret, and no other
+                            mechanism takes them
+                          rule: "has(self.mechanism) && self.mechanism == 'OAuthBearer' ? has(self.tokenEndpoint) && has(self.clientId) && has(self.clientSecret) : !has(self.tokenEndpoint) && !has(self.clientId) && !has(self.clientSecret)"
                       tls:
                         description: "Turns on TLS, with host name checks. `tls: {}` trusts the public roots."
                         nullable: true
@@ -2148,39 +2312,18 @@ spec:
                         - format
                         type: object
                       sasl:
-                        description: Logs in with a user name and password.
+                        description: Logs in with a password, an OAuth client or an AWS identity.
                         nullable: true
                         properties:
-                          mechanism:
-                            description: "The mechanism. Default: `ScramSha512`."
-                            enum:
-                            - Plain
-                            - ScramSha256
-                            - ScramSha512
-                            - null
+                          audience:
+                            description: The audience to ask for, where the issuer needs one.
+                            maxLength: 1024
+                            minLength: 1
                             nullable: true
                             type: string
-                          password:
-                            description: The user's password.
-                            properties:
-                              secretKeyRef:
-                                description: The key of a Secret that holds it.
-                                properties:
-                                  key:
-                                    description: The key within it.
-                                    type: string
-                                  name:
-                                    description: The Secret's name.
-                                    type: string
-                                required:
-                                - key
-                                - name
-                                type: object
-                            required:
-                            - secretKeyRef
-                            type: object
-                          username:
-                            description: The user's name.
+                          clientId:
+                            description: The OAuth client's id.
+                            nullable: true
                             properties:
                               secretKeyRef:
                                 description: The key of a Secret that holds it.
@@ -2204,10 +2347,195 @@ spec:
                             x-kubernetes-validations:
                             - message: set exactly one of value, secretKeyRef
                               rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
-                        required:
-                        - password
-                        - username
+                          clientSecret:
+                            description: The OAuth client's secret.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                          extensions:
+                            additionalProperties:
+                              x-kubernetes-int-or-string: true
+                            description: >-
+                              Sent to the broker with an OAuth token, such as Confluent Cloud's
+                              `logicalCluster` and `identityPoolId`.
+                            type: object
+                          mechanism:
+                            description: "The mechanism. Default: `ScramSha512`."
+                            enum:
+                            - Plain
+                            - ScramSha256
+                            - ScramSha512
+                            - OAuthBearer
+                            - AwsMskIam
+                            - null
+                            nullable: true
+                            type: string
+                          password:
+                            description: The user's password, for `Plain` and SCRAM.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                          region:
+                            description: "The cluster's region, for `AwsMskIam`. Default: the one in a broker's host name, then the SDK's chain."
+                            maxLength: 64
+                            nullable: true
+                            pattern: ^[a-z0-9-]+$
+                            type: string
+                          scope:
+                            description: The OAuth scopes to ask for, with spaces between them.
+                            maxLength: 1024
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          tokenEndpoint:
+                            description: The URL that gives tokens for client credentials, for `OAuthBearer`.
+                            maxLength: 1024
+                            nullable: true
+                            type: string
+                          tokenEndpointTls:
+                            description: For an `https` token endpoint with a private CA or mutual TLS.
+                            nullable: true
+                            properties:
+                              ca:
+                                description: The CAs to trust, instead of the public roots.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                              certificate:
+                                description: The client's certificate, for mutual TLS.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
+                              key:
+                                description: The client's private key, not encrypted.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secretKeyRef
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set certificate and key together
+                              rule: has(self.certificate) == has(self.key)
+                          username:
+                            description: The user's name, for `Plain` and SCRAM.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: The text itself.
+                                nullable: true
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of value, secretKeyRef
+                              rule: "[has(self.value), has(self.secretKeyRef)].exists_one(set, set)"
                         type: object
+                        x-kubernetes-validations:
+                        - message: Plain and SCRAM need username and password, and no other mechanism takes them
+                          rule: "has(self.mechanism) && self.mechanism in ['OAuthBearer', 'AwsMskIam'] ? !has(self.username) && !has(self.password) : has(self.username) && has(self.password)"
+                        - message: >-
+                            OAuthBearer needs tokenEndpoint, clientId and clientSecret, and no other
+                            mechanism takes them
+                          rule: "has(self.mechanism) && self.mechanism == 'OAuthBearer' ? has(self.tokenEndpoint) && has(self.clientId) && has(self.clientSecret) : !has(self.tokenEndpoint) && !has(self.clientId) && !has(self.clientSecret)"
                       schemaRegistry:
                         description: The registry of format `Registry`.
                         nullable: true
