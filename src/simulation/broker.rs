@@ -18,8 +18,8 @@ use crate::ports::{Setback, WriteError};
 const TRANSACTION_TIMEOUT: Millis = 8000;
 const TRIES: usize = 3;
 
-/// The transaction, the key and the value.
-type StateRecord = (usize, &'static [u8], Vec<u8>);
+/// The transaction, the key and the value, which a tombstone lacks.
+type StateRecord = (usize, Vec<u8>, Option<Vec<u8>>);
 
 #[derive(Default)]
 pub(super) struct Broker {
@@ -51,7 +51,7 @@ struct Transaction {
 #[derive(Clone)]
 enum Batch {
     Output(usize, Vec<Item>),
-    State(&'static [u8], Vec<u8>),
+    State(Vec<u8>, Option<Vec<u8>>),
 }
 
 impl Broker {
@@ -93,8 +93,9 @@ impl World {
             let own = self.broker.output.iter().filter(|(transaction, _)| *transaction == id);
             let output: Vec<Item> = own.map(|(_, item)| *item).collect();
             let states = self.broker.states.entry(slot).or_default();
-            let document = states.iter().rfind(|(transaction, key, _)| *transaction == id && *key == DOCUMENT_KEY);
-            self.oracle.committed(shard, &output, document.map(|(.., value)| value.as_slice()));
+            let document =
+                states.iter().rfind(|(transaction, key, _)| *transaction == id && key.as_slice() == DOCUMENT_KEY);
+            self.oracle.committed(shard, &output, document.and_then(|(.., value)| value.as_deref()));
             self.note("commit", (shard, output));
         }
     }
@@ -130,7 +131,7 @@ impl World {
         let states = self.broker.states.entry(slot).or_default();
         match batch {
             Batch::Output(_, items) => self.broker.output.extend(items.iter().map(|item| (id, *item))),
-            Batch::State(key, value) => states.push((id, key, value.clone())),
+            Batch::State(key, value) => states.push((id, key.clone(), value.clone())),
         }
         Ok(states.len() as i64 - 1)
     }
@@ -169,7 +170,15 @@ impl TransactionalLog for Log {
 
     async fn initialise(&self, slot: Slot) -> Result<Producer, Problem> {
         let epoch = self.0.call(move |world| world.initialise(slot)).await?;
-        Ok(Producer { link: self.0.clone(), slot, epoch, sequence: 0, added: BTreeSet::new(), queued: Vec::new() })
+        Ok(Producer {
+            link: self.0.clone(),
+            slot,
+            epoch,
+            sequence: 0,
+            added: BTreeSet::new(),
+            queued: Vec::new(),
+            keyed: Vec::new(),
+        })
     }
 
     async fn stable_range(&self, slot: Slot) -> Result<Range<i64>, Problem> {
@@ -182,12 +191,28 @@ impl TransactionalLog for Log {
         key: &'static [u8],
         offsets: Range<i64>,
     ) -> Result<Option<Vec<u8>>, Problem> {
+        Ok(self.last_values(slot, key, offsets).await?.remove(key))
+    }
+
+    async fn last_values(
+        &self,
+        slot: Slot,
+        prefix: &'static [u8],
+        offsets: Range<i64>,
+    ) -> Result<BTreeMap<Vec<u8>, Vec<u8>>, Problem> {
         let Range { start, end } = offsets;
         let read = move |world: &mut World| {
             let stable = world.last_stable_offset(slot).min(end);
             let entries = world.broker.states.get(&slot)?.get(start.min(stable) as usize..stable as usize)?;
-            let found = entries.iter().rfind(|(id, stored, _)| *stored == key && world.broker.is_committed(*id));
-            (stable == end || world.has(Flaw::RestoresFromStableOffset)).then(|| found.map(|(.., value)| value.clone()))
+            let mut found = BTreeMap::new();
+            for (id, key, value) in entries {
+                match value {
+                    _ if !key.starts_with(prefix) || !world.broker.is_committed(*id) => {}
+                    Some(value) => drop(found.insert(key.clone(), value.clone())),
+                    None => drop(found.remove(key)),
+                }
+            }
+            (stable == end || world.has(Flaw::RestoresFromStableOffset)).then_some(found)
         };
         for _ in 0..20 {
             match self.0.call(read).await? {
@@ -207,6 +232,7 @@ pub(super) struct Producer {
     /// The partitions that it believes to be in its transaction.
     added: BTreeSet<Option<usize>>,
     queued: Vec<Item>,
+    keyed: Vec<Batch>,
 }
 
 impl Producer {
@@ -220,6 +246,13 @@ impl Producer {
             }
         }
         Err(problem("timed out"))
+    }
+
+    async fn produce_keyed(&mut self) -> Result<(), Problem> {
+        for batch in std::mem::take(&mut self.keyed) {
+            self.produce(None, batch).await?;
+        }
+        Ok(())
     }
 }
 
@@ -249,16 +282,22 @@ impl LogProducer for Producer {
         Ok(())
     }
 
+    fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<(), Problem> {
+        self.keyed.push(Batch::State(key, value));
+        Ok(())
+    }
+
     async fn flush(&mut self) -> Result<(), WriteError> {
         let queued = std::mem::take(&mut self.queued);
         for items in queued.chunk_by(|one, next| one.0 == next.0).flat_map(|run| run.chunks(8)) {
             self.produce(Some(items[0].0), Batch::Output(items[0].0, items.to_vec())).await?;
         }
-        Ok(())
+        Ok(self.produce_keyed().await?)
     }
 
     async fn append(&mut self, key: &'static [u8], value: Vec<u8>) -> Result<i64, Problem> {
-        let offset = self.produce(None, Batch::State(key, value)).await?;
+        self.produce_keyed().await?;
+        let offset = self.produce(None, Batch::State(key.to_vec(), Some(value))).await?;
         if offset < 0 { Err(problem("a repeated write was given no offset")) } else { Ok(offset) }
     }
 

@@ -191,6 +191,12 @@ impl Transport for Librdkafka {
         })
     }
 
+    fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<(), Problem> {
+        let record = Record { key: Some(key.into()), payload: value.map(Into::into), ..Record::default() };
+        produce(&self.producer, (&self.own.0, self.own.1), &record, 0, Cargo::State)
+            .map_err(|code| why_failed(&self.producer, code).into_failure().0)
+    }
+
     async fn flush(&mut self) -> Result<(), WriteError> {
         let producer = Arc::clone(&self.producer);
         blocking(move || Ok(drain(&producer, FLUSH_TIMEOUT))).await?

@@ -1,5 +1,6 @@
 //! The checkpoint topic as the protocol's transactional log.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ use super::super::fetcher::{Fault, FetcherRegistry, Start};
 use super::super::native::{Pace, Prefetcher};
 use super::producer::{ProducerFactory, ShardProducer};
 use super::protocol::{LARGEST_DOCUMENT_BYTES, TransactionalLog};
-use crate::model::{Partition, Problem, ProblemReason, Slot};
+use crate::model::{Partition, Problem, ProblemReason, Record, Slot};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
 /// What is read is there already, or will be within moments.
@@ -112,6 +113,39 @@ impl Inner {
     }
 
     fn last_value(&self, slot: Slot, key: &[u8], offsets: Range<i64>) -> Result<Option<Vec<u8>>, Problem> {
+        let mut last = None;
+        self.read(slot, offsets, |records| {
+            let newest = records.into_iter().rfind(|record| record.key.as_deref() == Some(key));
+            // A tombstone reads as an empty document, and so as damage. It must not look like a first run.
+            last = newest.map(|record| record.payload.unwrap_or_default().into_owned()).or(last.take());
+        })?;
+        Ok(last)
+    }
+
+    fn last_values(
+        &self,
+        slot: Slot,
+        prefix: &[u8],
+        offsets: Range<i64>,
+    ) -> Result<BTreeMap<Vec<u8>, Vec<u8>>, Problem> {
+        let mut values = BTreeMap::new();
+        if offsets.is_empty() {
+            return Ok(values);
+        }
+        self.read(slot, offsets, |records| {
+            for Record { key, payload, .. } in records {
+                match (key.filter(|key| key.starts_with(prefix)), payload) {
+                    (Some(key), Some(value)) => drop(values.insert(key.into_owned(), value.into_owned())),
+                    (Some(key), None) => drop(values.remove(&*key)),
+                    (None, _) => {}
+                }
+            }
+        })?;
+        Ok(values)
+    }
+
+    /// Hands over the committed records within `offsets`, in order.
+    fn read(&self, slot: Slot, offsets: Range<i64>, mut take: impl FnMut(Vec<Record<'_>>)) -> Result<(), Problem> {
         let partition = self.partition(slot);
         let (fetcher, mut next) = self.readers().spawn(
             &partition,
@@ -119,20 +153,18 @@ impl Inner {
             Some(offsets.end),
         )?;
         fetcher.resume()?;
-        let (began, mut last) = (Instant::now(), None);
+        let mut moved = Instant::now();
         while next < offsets.end {
             if let Some((fetched, position)) = fetcher.poll(1024, Duration::from_millis(100)) {
-                next = position;
-                let newest = fetched.records(&partition).into_iter().rfind(|record| record.key.as_deref() == Some(key));
-                // A tombstone reads as an empty document, and so as damage. It must not look like a first run.
-                last = newest.map(|record| record.payload.unwrap_or_default().into_owned()).or(last);
+                (next, moved) = (position, Instant::now());
+                take(fetched.records(&partition));
                 continue;
             }
             self.readers().serve_events();
             let cause = match fetcher.progress().fault {
                 Some((Fault::Failed(problem), _)) => return Err(problem),
                 Some((Fault::OutOfRange(detail), _)) => detail,
-                _ if began.elapsed() > READ_TIMEOUT => "timed out".to_owned(),
+                _ if moved.elapsed() > READ_TIMEOUT => "timed out".to_owned(),
                 Some((Fault::Unsupported(_), _)) | None => {
                     fetcher.resume()?;
                     continue;
@@ -141,7 +173,7 @@ impl Inner {
             return Err(self.cluster.problem(ProblemReason::Retrying, format!("reading {partition}: {cause}")));
         }
         self.readers().serve_events();
-        Ok(last)
+        Ok(())
     }
 }
 
@@ -186,5 +218,15 @@ impl TransactionalLog for CheckpointLog {
     ) -> Result<Option<Vec<u8>>, Problem> {
         let log = Arc::clone(&self.0);
         blocking(move || log.last_value(slot, key, offsets)).await
+    }
+
+    async fn last_values(
+        &self,
+        slot: Slot,
+        prefix: &'static [u8],
+        offsets: Range<i64>,
+    ) -> Result<BTreeMap<Vec<u8>, Vec<u8>>, Problem> {
+        let log = Arc::clone(&self.0);
+        blocking(move || log.last_values(slot, prefix, offsets)).await
     }
 }

@@ -23,6 +23,8 @@ use crate::ports::{SealedBatch, WriteError};
 const LINGER_MILLIS: u64 = 100;
 /// However many producers share the budget, each may have this much in batches that are still open.
 const LEAST_OPEN_BYTES: usize = 1 << 20;
+/// Under a broker's default limit, in case the checkpoint topic was made by hand.
+const KEYED_BATCH_BYTES: usize = 512 << 10;
 
 /// Where a batch's records came from, in case the broker refuses one.
 #[derive(Default)]
@@ -66,6 +68,8 @@ pub(super) struct Native {
     open_memory: Charge,
     /// When the oldest record in those was added, or earlier.
     open_since: Option<Instant>,
+    /// Records for the slot's own partition.
+    keyed: Draft,
 }
 
 impl Native {
@@ -89,6 +93,7 @@ impl Native {
             open: BTreeMap::new(),
             open_memory: factory.budget.charge(0),
             open_since: None,
+            keyed: Draft::default(),
         })
     }
 
@@ -133,6 +138,14 @@ impl Native {
         self.open_since = None;
     }
 
+    fn seal_keyed(&mut self) {
+        let count = self.keyed.count();
+        if count > 0 {
+            let batch = std::mem::take(&mut self.keyed).seal(self.factory.targets.codec);
+            self.send(self.own.clone(), batch, count, Content::State);
+        }
+    }
+
     fn check(&self) -> Result<(), WriteError> {
         let (batch, number, guilty) = match self.sender.halt() {
             None => return Ok(()),
@@ -173,6 +186,7 @@ impl Native {
     /// Gives the offset of the last batch.
     async fn drain(&mut self) -> Result<i64, WriteError> {
         self.seal_all();
+        self.seal_keyed();
         let flushed = self.sender.flush(FLUSH_TIMEOUT).await;
         self.check()?;
         Ok(flushed.map_err(|problem| self.located(problem))?)
@@ -247,11 +261,21 @@ impl Transport for Native {
         true
     }
 
+    fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<(), Problem> {
+        let record = Record { key: Some(key.into()), payload: value.map(Into::into), ..Record::default() };
+        if !self.keyed.add(&record, now_millis(), KEYED_BATCH_BYTES) {
+            self.seal_keyed();
+            self.keyed.add(&record, now_millis(), KEYED_BATCH_BYTES);
+        }
+        Ok(())
+    }
+
     async fn flush(&mut self) -> Result<(), WriteError> {
         self.drain().await.map(drop)
     }
 
     async fn append(&mut self, key: &'static [u8], value: Vec<u8>) -> Result<i64, Problem> {
+        self.seal_keyed();
         let (mut draft, record) =
             (Draft::default(), Record { key: Some(key.into()), payload: Some(value.into()), ..Record::default() });
         draft.add(&record, now_millis(), 0);

@@ -54,6 +54,8 @@ pub(super) trait Transport: Send + 'static {
         false
     }
 
+    fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<(), Problem>;
+
     async fn flush(&mut self) -> Result<(), WriteError>;
 
     async fn append(&mut self, key: &'static [u8], value: Vec<u8>) -> Result<i64, Problem>;
@@ -206,6 +208,10 @@ impl LogProducer for ShardProducer {
         let restamps = self.targets.restamps_letters.load(Ordering::Relaxed);
         record.timestamp = record.timestamp.filter(|_| !restamps).map(|timestamp| timestamp.max(1));
         self.transport.queue(&target, Some(partition), None, record)
+    }
+
+    fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<(), Problem> {
+        self.transport.put(key, value)
     }
 
     async fn flush(&mut self) -> Result<(), WriteError> {

@@ -1,5 +1,6 @@
 //! The commit protocol, written against a transactional log so that it can run without a broker.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use async_trait::async_trait;
@@ -27,6 +28,14 @@ pub(crate) trait TransactionalLog: Send + Sync {
     /// The last committed value under `key` within `offsets`. Waits until all of them are stable.
     async fn last_value(&self, slot: Slot, key: &'static [u8], offsets: Range<i64>)
     -> Result<Option<Vec<u8>>, Problem>;
+
+    /// The same for each key that starts with `prefix`. A key whose last record is a tombstone is left out.
+    async fn last_values(
+        &self,
+        slot: Slot,
+        prefix: &'static [u8],
+        offsets: Range<i64>,
+    ) -> Result<BTreeMap<Vec<u8>, Vec<u8>>, Problem>;
 }
 
 /// One slot's transactional producer.
@@ -48,6 +57,9 @@ pub(crate) trait LogProducer: Send + 'static {
     fn send_outputs(&mut self, lane: &Partition, outputs: &[Output<'_>]) -> Result<(), Setback>;
 
     fn send_dead_letter(&mut self, letter: DeadLetter<'_>) -> Result<(), WriteError>;
+
+    /// Queues a record, or a tombstone, for the slot's own partition. The next flush or append waits for it.
+    fn put(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<(), Problem>;
 
     /// Waits until all output has been acknowledged.
     async fn flush(&mut self) -> Result<(), WriteError>;
