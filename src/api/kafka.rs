@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::units::scalar_map;
-use super::{PayloadSpec, Sasl, SchemaRegistry, Secret, TextValue, fixed, one_of};
+use super::{PayloadSpec, Sasl, SchemaRegistry, Secret, SyncGroups, TextValue, fixed, one_of};
 
 const TOPIC_NAME: &str = r"^[A-Za-z0-9._-]+$";
 
@@ -127,6 +127,9 @@ kafka_section! {
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(length(min = 1, max = 240))]
         pub transactional_id_prefix: Option<String>,
+        /// Keeps consumer groups' offsets on the target in step with the source's, so that consumers can fail over.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub sync_groups: Option<SyncGroups>,
     }
 }
 

@@ -3,6 +3,7 @@
 mod client_config;
 mod column_type;
 mod control;
+mod groups;
 mod kafka;
 mod manifest;
 mod path;
@@ -18,6 +19,7 @@ mod validate;
 mod value;
 
 pub use control::{AutoscaleSpec, DataLossAction, OnDataLoss, RecoverSpec, RewindSpec};
+pub use groups::SyncGroups;
 pub(crate) use kafka::chosen_target;
 pub use kafka::{
     CreateTopics, KafkaClient, KafkaCompression, KafkaConnection, KafkaSinkSpec, KafkaSourceSpec, KafkaTls, LogEnd,
