@@ -1,9 +1,15 @@
 //! Consumer failover: which groups follow a mirror.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::kafka::whole_name;
 use super::{Span, one_of};
+use crate::model::GroupState;
 
 /// Which of the source's consumer groups have their offsets translated to the target.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -24,4 +30,65 @@ pub struct SyncGroups {
     /// How often the source's offsets are read. Default: `10s`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Span>,
+}
+
+/// Which groups are synced.
+#[derive(Clone, Debug)]
+pub(crate) enum GroupSelection {
+    Listed(BTreeSet<String>),
+    /// Those that match the first pattern and none of the others.
+    Pattern(Regex, Vec<Regex>),
+}
+
+impl GroupSelection {
+    pub(crate) fn includes(&self, group: &str) -> bool {
+        match self {
+            Self::Listed(groups) => groups.contains(group),
+            Self::Pattern(pattern, excluded) => {
+                pattern.is_match(group) && !excluded.iter().any(|pattern| pattern.is_match(group))
+            }
+        }
+    }
+}
+
+impl SyncGroups {
+    /// How often the source's offsets are read.
+    pub fn interval(&self) -> Duration {
+        self.interval.map_or(Duration::from_secs(10), |span| span.0)
+    }
+
+    pub(crate) fn selection(&self) -> Result<GroupSelection, regex::Error> {
+        let excluded = self.exclude_groups.iter().map(|pattern| whole_name(pattern));
+        Ok(match &self.group_pattern {
+            Some(pattern) => GroupSelection::Pattern(whole_name(pattern)?, excluded.collect::<Result<_, _>>()?),
+            None => GroupSelection::Listed(self.groups.iter().flatten().cloned().collect()),
+        })
+    }
+}
+
+/// How the groups of `syncGroups` stand.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SyncGroupsStatus {
+    /// The first 64, gravest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<GroupStatus>,
+    /// Whether there are more. None of those is in a graver state than the last that is listed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    /// Why groups may be missing altogether.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+/// One consumer group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct GroupStatus {
+    /// Its name.
+    pub name: String,
+    /// `Synced`, `Trailing`, `Approximate`, `MovedOnTarget`, `ActiveOnTarget`, `Paused`, `Failing` or `NoOffsets`.
+    #[schemars(with = "String")]
+    pub state: GroupState,
+    /// Why, and in which partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }

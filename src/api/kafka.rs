@@ -302,11 +302,15 @@ impl TopicSelection {
     }
 }
 
+pub(super) fn whole_name(pattern: &str) -> Result<Regex, regex::Error> {
+    // Checked alone first: `a)|(b` is wrong, but would be accepted inside the group.
+    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
+}
+
 impl KafkaSourceSpec {
     /// Which topics to read.
     pub fn selection(&self) -> Result<TopicSelection, regex::Error> {
-        // Checked alone first: `a)|(b` is wrong, but would be accepted inside the group.
-        let whole = |pattern: &String| Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
+        let whole = |pattern: &String| whole_name(pattern);
         Ok(match &self.topic_pattern {
             Some(pattern) => TopicSelection::Pattern(
                 whole(pattern)?,

@@ -19,7 +19,8 @@ mod validate;
 mod value;
 
 pub use control::{AutoscaleSpec, DataLossAction, OnDataLoss, RecoverSpec, RewindSpec};
-pub use groups::SyncGroups;
+pub(crate) use groups::GroupSelection;
+pub use groups::{GroupStatus, SyncGroups, SyncGroupsStatus};
 pub(crate) use kafka::chosen_target;
 pub use kafka::{
     CreateTopics, KafkaClient, KafkaCompression, KafkaConnection, KafkaSinkSpec, KafkaSourceSpec, KafkaTls, LogEnd,

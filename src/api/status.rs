@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Span;
+use super::{Span, SyncGroupsStatus};
 use crate::model::{Action, FailureDisposition, IncidentReason, ShardState};
 
 /// How the pipeline stands.
@@ -48,6 +48,9 @@ pub struct PipelineStatus {
     /// Whether a Kafka mirror writes batches without opening them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forwarding: Option<ForwardingStatus>,
+    /// How the consumer groups of `sink.kafka.syncGroups` stand on the target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync_groups: Option<SyncGroupsStatus>,
     /// The shards that have work, or have had some.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shards: Vec<ShardStatus>,

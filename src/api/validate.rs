@@ -1,6 +1,7 @@
 //! The checks that need no server. The CRD's schema repeats those that CEL can make, so that they fail at apply.
 
 mod control;
+mod groups;
 mod s3;
 mod sasl;
 mod shape;
@@ -164,6 +165,7 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
     }
     s3::check(spec, &mut found);
     shape::check(spec, id, &mut found);
+    groups::check(spec, id, &mut found);
     control::check(spec, &mut found);
     Invalid::of(found.0)
 }

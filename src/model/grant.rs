@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{CheckpointResult, GrantId, Incident, Notice, Problem, ShardId, Skipped};
+use super::{CheckpointResult, GrantId, GroupsReport, Incident, Notice, Problem, ShardId, Skipped};
 
 /// The version in the paths of the worker's HTTP API. Adding an optional field does not raise it.
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -244,6 +244,9 @@ pub struct Report {
     /// Whether it forwards batches, if its source and sink have such a thing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forwarding: Option<Forwarding>,
+    /// How the consumer groups stand, if its sink syncs any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<GroupsReport>,
     /// The id of the rewind in its spec.
     pub rewind_id: Option<String>,
     /// That rewind, once it has been resolved.

@@ -2,6 +2,7 @@
 
 mod directive;
 mod grant;
+mod groups;
 mod ids;
 mod output;
 mod record;
@@ -16,6 +17,7 @@ pub use grant::{
     Floor, Forwarding, Grant, GrantUpdate, JournalEntry, Lag, PROTOCOL_VERSION, Progress, Report, RewindReport,
     Sequenced, ShardReport, ShardState, TimedResult,
 };
+pub use groups::{GroupReport, GroupState, GroupsReport};
 pub use ids::{GrantId, Partition, ShardId, shard_of_key, shard_of_partition};
 pub use output::{BadRecordPolicy, DeadLetter, Output, SourceObject};
 pub use record::{Header, Record, TopicShape, Watermarks};

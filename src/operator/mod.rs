@@ -13,6 +13,7 @@ mod demand;
 mod directives;
 mod events;
 pub(crate) mod fleet;
+mod groups;
 mod index;
 mod instruments;
 mod link;

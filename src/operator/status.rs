@@ -7,9 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::conditions::{self, Phase};
 use super::demand::Demand;
-use super::directives;
 use super::fleet::Fleet;
 use super::reconcile::Rollout;
+use super::{directives, groups};
 use crate::api::{
     AutoscaleStatus, CheckpointStatus, DirectiveState, ForwardingStatus, LagStatus, PipelineStatus, ProgressStatus,
     RecoveryStatus, ShardStatus, SkippedStatus, Span,
@@ -38,6 +38,7 @@ pub(super) struct Observation {
     /// Every shard has been open under the present spec for a while.
     pub(super) is_settled: bool,
     pub(super) autoscale: Option<AutoscaleStatus>,
+    pub(super) syncs_groups: bool,
 }
 
 /// `unrecorded` is what the workers' journals hold that no status has shown yet.
@@ -98,6 +99,7 @@ pub(super) fn status(
         progress: progress(fleet).or(previous.progress),
         skipped: Some(skipped(previous.skipped.unwrap_or_default(), fleet)),
         forwarding: forwarding(seen).or_else(|| previous.forwarding.clone()),
+        sync_groups: seen.syncs_groups.then(|| groups::status(previous.sync_groups.as_ref(), seen)),
         shards: shards(fleet),
         recovery: incidents,
         completion_time,
@@ -123,6 +125,8 @@ pub(super) fn is_state_change(before: &PipelineStatus, after: &PipelineStatus) -
             lag: None,
             progress: None,
             skipped: None,
+            // A busy group's state changes with every round.
+            sync_groups: None,
             ..status.clone()
         };
         state.conditions.iter_mut().for_each(|condition| condition.message.clear());

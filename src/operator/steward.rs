@@ -104,6 +104,7 @@ impl Steward<'_> {
                 let autoscale = self.autoscale(&provision);
                 self.inbox.put(Observation {
                     autoscale,
+                    syncs_groups: pipeline.spec["sink"]["kafka"]["syncGroups"].is_object(),
                     is_settled: self.open_since.is_some_and(|since| since.elapsed() >= SETTLING),
                     demand: provision.demand,
                     address: format!("{} -n {}", pipeline.name_any(), pipeline.home()),

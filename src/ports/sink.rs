@@ -1,12 +1,14 @@
 //! Where records go, and where the checkpoints that cover them are kept.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
 use super::{RecordError, SealedBatch, Setback};
 use crate::model::{
-    DeadLetter, Forwarding, Identity, Output, Partition, Problem, ProblemReason, Record, Skipped, Slot, TopicShape,
+    DeadLetter, Forwarding, GroupsReport, Identity, Output, Partition, Problem, ProblemReason, Record, ShardId,
+    Skipped, Slot, TopicShape,
 };
 use crate::telemetry::Metrics;
 
@@ -39,6 +41,16 @@ pub trait Sink: Send + Sync + 'static {
     /// Makes ready the target of a source topic. Until it succeeds, that topic's lanes wait and the others flow.
     async fn prepare(&self, _topic: &str, _shape: &TopicShape) -> Result<(), Problem> {
         Ok(())
+    }
+
+    /// How often to call [`sync_groups`](Self::sync_groups). `None` is never.
+    fn group_interval(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Moves consumer groups to where they are in the source, within the shards that are held. Records flow meanwhile.
+    async fn sync_groups(&self, _held: &BTreeSet<ShardId>) -> GroupsReport {
+        GroupsReport::default()
     }
 
     /// Reads a slot without disturbing its writer. The answer may be stale, so it is never restored from.

@@ -7,6 +7,7 @@ mod builder;
 mod claim;
 pub(crate) mod delivery;
 mod flow;
+mod groups;
 mod hub;
 mod instruments;
 pub(crate) mod machine;

@@ -9,7 +9,6 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::Monitor;
 use super::builder::{Outcome, PipelineBuilder, Settings};
 use super::delivery::Stages;
 use super::hub::Hub;
@@ -17,6 +16,7 @@ use super::origin::{OpenError, OriginKeeper};
 use super::pump::Pump;
 use super::shard::Driver;
 use super::threads::Threads;
+use super::{Monitor, groups};
 use crate::model::{
     Floor, Forwarding, Grant, GrantId, Notice, Origin, Problem, ProblemReason, Report, ShardId, ShardState,
 };
@@ -164,6 +164,7 @@ async fn supervise<S: Source>(
     let mut chores = JoinSet::new();
     chores.spawn(check_sink(Arc::clone(&shared)));
     chores.spawn(check_origin(Arc::clone(&shared)));
+    chores.spawn(groups::follow(Arc::clone(&shared)));
     let (mut ending, mut unmatched_due) = (None, Some(std::time::Instant::now()));
     while ending.is_none() || !shards.held.is_empty() {
         tokio::select! {
@@ -190,6 +191,8 @@ async fn supervise<S: Source>(
         }
         shards.converge();
     }
+    drop(chores);
+    groups::finish(&shared).await;
     ending.unwrap_or(Ok(Outcome::Stopped))
 }
 

@@ -87,6 +87,12 @@ impl Shaper {
             let fault = "it sets %topic, which needs {topic} in spec.sink.s3.path, and a format other than Envelope";
             return Err(at_program(vec![fault.to_owned()]));
         }
+        if spec.sink.kafka.as_ref().is_some_and(|sink| sink.sync_groups.is_some())
+            && program.as_ref().is_some_and(Program::sets_topic)
+        {
+            let fault = "it sets %topic, but spec.sink.kafka.syncGroups needs one target for each source topic";
+            return Err(at_program(vec![fault.to_owned()]));
+        }
         let time_from = files.as_ref().and_then(|files| files.time_from.as_ref()).map(|from| {
             let path = parse_value_path(&from.field).map(|path| (path, from.unit()));
             path.map_err(|_| Invalid::one("spec.sink.s3.timeFrom.field", "must be a path such as .created_at"))

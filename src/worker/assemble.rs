@@ -73,6 +73,9 @@ fn sink(revision: &Revision, source: Option<&KafkaSource>, secrets: &dyn Secrets
             if let Some(source) = source {
                 sink = sink.apart_from(source);
             }
+            if let Some(source) = &revision.spec.source.kafka {
+                sink = sink.with_groups_of(source, secrets)?;
+            }
             if let Some(topic) = on_bad_record.and_then(|on| on.topic.as_deref()) {
                 sink = sink.with_dead_letters(topic);
             }

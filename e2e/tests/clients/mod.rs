@@ -8,7 +8,7 @@ mod wire;
 use crate::support::*;
 
 /// The patches that choose each way through a mirror.
-fn paths() -> [(&'static str, Value); 3] {
+pub fn paths() -> [(&'static str, Value); 3] {
     [
         ("forwarded", client("Auto")),
         ("opened", merged(client("Auto"), sink(json!({"forwardBatches": false})))),

@@ -4,6 +4,7 @@ mod bad_input;
 mod buckets;
 mod change;
 mod chart;
+mod failover;
 mod in_doubt;
 mod lifecycle;
 mod limits;

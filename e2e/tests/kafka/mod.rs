@@ -2,6 +2,7 @@
 
 mod contract;
 mod exactly_once;
+mod failover;
 mod fidelity;
 mod incidents;
 mod least_privilege;

@@ -1,3 +1,4 @@
+mod groups;
 mod issuer;
 mod kafka;
 mod kubernetes;
@@ -11,6 +12,7 @@ use std::fmt::Debug;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use groups::*;
 pub use issuer::*;
 pub use kafka::*;
 pub use kubernetes::*;

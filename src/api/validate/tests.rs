@@ -95,6 +95,33 @@ fn each_fault_is_named_by_its_field() {
 }
 
 #[test]
+fn groups_are_synced_only_where_each_partition_has_a_target_of_its_own() {
+    let fault = |source: &str, sink: &str| {
+        let spec = format!("spec: {{source: {source}, sink: {{kafka: {{bootstrapServers: [b:1], {sink}}}}}}}");
+        let manifest = format!("{}{spec}", MIRROR.split("spec:").next().unwrap());
+        parse_manifest(manifest.as_bytes()).err().map(|error| error.to_string()).unwrap_or_default()
+    };
+    let (one, two) =
+        ("{kafka: {bootstrapServers: [a:1], topics: [t]}}", "{kafka: {bootstrapServers: [a:1], topics: [t, u]}}");
+    let renamed = "topic: all, partitioning: Preserve, syncGroups: {groups: [g]}";
+    assert_eq!(fault(one, renamed), "");
+    assert_eq!(fault(two, "syncGroups: {groupPattern: .*, excludeGroups: [console-.*], interval: 1s}"), "");
+    for (message, expected) in [
+        (fault(two, renamed), "syncGroups: needs a target for each source topic"),
+        (fault(one, "topic: all, syncGroups: {groups: [g]}"), "syncGroups: needs partitioning: Preserve"),
+        (fault("{s3: {bucket: a}}", renamed), "syncGroups: needs a Kafka source"),
+        (fault(one, "syncGroups: {groups: []}"), "set exactly one of groups, groupPattern"),
+        (fault(one, "syncGroups: {groups: [\"\"]}"), "syncGroups.groups: must be 1 to 249"),
+        (fault(one, "syncGroups: {groups: [penstock.shop.orders]}"), "is the pipeline's own group"),
+        (fault(one, "syncGroups: {groups: [g], excludeGroups: [h]}"), "excludeGroups: needs groupPattern"),
+        (fault(one, "syncGroups: {groupPattern: \"a)|(b\"}"), "regex parse error"),
+        (fault(one, "syncGroups: {groups: [g], interval: 5ms}"), "syncGroups.interval: 5ms is not between 1s and 1h"),
+    ] {
+        assert!(message.contains(expected), "`{message}` lacks `{expected}`");
+    }
+}
+
+#[test]
 fn s3_sections_are_checked_against_each_other() {
     let fault = |source: &str, sink: &str| {
         let manifest = format!("{}spec: {{source: {source}, sink: {sink}}}", MIRROR.split("spec:").next().unwrap());

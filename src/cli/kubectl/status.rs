@@ -7,7 +7,7 @@ use serde_json::json;
 use super::table::table;
 use super::target::Selector;
 use super::{Output, say};
-use crate::api::PipelineStatus;
+use crate::api::{PipelineStatus, SyncGroupsStatus};
 use crate::operator::StoredPipeline;
 
 #[derive(clap::Args)]
@@ -91,10 +91,23 @@ fn describe(status: &PipelineStatus) -> String {
         ]
     });
     lines.push(format!("\n{}\n", table(["SHARD", "POD", "STATE", "EPOCH", "CHECKPOINT"], rows)));
+    lines.extend(status.sync_groups.iter().flat_map(describe_groups));
     for incident in &status.recovery {
         lines
             .push(format!("{:?} in shard {} ({}): {}", incident.reason, incident.shard, incident.id, incident.message));
         lines.extend(incident.command.iter().map(|command| format!("  To go on: {command}")));
     }
     lines.join("\n")
+}
+
+fn describe_groups(status: &SyncGroupsStatus) -> Vec<String> {
+    // Any client of the source can name a group, so its name must not reach the terminal as control codes.
+    let rows = status.groups.iter().map(|group| {
+        let name = group.name.replace(char::is_control, "\u{fffd}");
+        [name, format!("{:?}", group.state), group.message.clone().unwrap_or_default()]
+    });
+    let mut lines = vec![table(["GROUP", "STATE", "MESSAGE"], rows)];
+    lines.extend(status.truncated.then(|| "There are more groups, none in a graver state than the last.".to_owned()));
+    lines.extend(status.message.iter().map(|message| format!("Groups: {message}")));
+    lines
 }

@@ -2,7 +2,7 @@ use jiff::SignedDuration;
 
 use super::super::fleet::tests::{fleet, held, report, worker};
 use super::*;
-use crate::model::{CheckpointResult, IncidentReason, ProblemReason};
+use crate::model::{CheckpointResult, GroupReport, GroupState, GroupsReport, IncidentReason, ProblemReason};
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 500);
 
@@ -19,6 +19,7 @@ fn running() -> Observation {
         recover: vec![],
         is_settled: false,
         autoscale: None,
+        syncs_groups: false,
         fleet: fleet(2, [worker("a", &[0, 1])]),
     }
 }
@@ -180,4 +181,55 @@ fn the_status_stays_small_however_many_partitions_are_held() {
         .collect();
     let status = after(&PipelineStatus::default(), &seen, 0);
     assert!(serde_json::json!(status).to_string().len() < 60_000);
+}
+
+fn syncing(findings: [Vec<(String, GroupState)>; 2]) -> Observation {
+    let mut seen =
+        Observation { syncs_groups: true, fleet: fleet(2, [worker("a", &[0]), worker("b", &[1])]), ..running() };
+    for ((pod, shard), groups) in [("a", 0), ("b", 1)].into_iter().zip(findings) {
+        let groups =
+            GroupsReport::of(groups.into_iter().map(|(name, state)| GroupReport { name, state, message: None }));
+        report(&mut seen.fleet, pod).groups = Some(GroupsReport { shards: [ShardId(shard)].into(), ..groups });
+    }
+    seen
+}
+
+#[test]
+fn a_group_has_the_gravest_state_of_any_pod_and_is_paused_while_a_shard_has_none() {
+    use GroupState::*;
+    let states = |status: &PipelineStatus| -> Vec<String> {
+        let groups = status.sync_groups.iter().flat_map(|sync| &sync.groups);
+        groups.map(|group| format!("{} {:?}", group.name, group.state)).collect()
+    };
+    let mut seen = syncing([
+        vec![("x".into(), Synced), ("y".into(), Synced)],
+        vec![("x".into(), NoOffsets), ("y".into(), Approximate)],
+    ]);
+    let first = after(&PipelineStatus::default(), &seen, 0);
+    assert_eq!(states(&first), ["y Approximate", "x Synced"]);
+    assert_eq!(after(&first, &seen, 60), first);
+
+    report(&mut seen.fleet, "b").groups = None;
+    let partial = after(&first, &seen, 0);
+    assert_eq!(states(&partial), ["x Paused", "y Paused"]);
+    assert!(!is_state_change(&first, &partial), "it waits for its turn, as figures do");
+    seen.fleet.workers.clear();
+    let stopped = after(&first, &seen, 0);
+    assert_eq!(states(&stopped), ["x Paused", "y Paused"]);
+    assert_eq!(after(&stopped, &seen, 0), stopped);
+    assert_eq!(after(&stopped, &Observation { syncs_groups: false, ..seen }, 0).sync_groups, None);
+}
+
+#[test]
+fn of_many_groups_the_status_lists_the_gravest() {
+    let many = |odd: usize| {
+        let state = move |number| if number == odd { GroupState::Failing } else { GroupState::Synced };
+        (0..5000).map(|number| (format!("group-{number:04}"), state(number))).collect()
+    };
+    let status = after(&PipelineStatus::default(), &syncing([many(4999), many(3000)]), 0).sync_groups.unwrap();
+    let names: Vec<&str> = status.groups.iter().map(|group| group.name.as_str()).collect();
+    assert_eq!(
+        (&names[..3], names.len(), status.truncated),
+        (&["group-3000", "group-4999", "group-0000"][..], 64, true)
+    );
 }

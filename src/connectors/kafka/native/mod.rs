@@ -1,7 +1,7 @@
-//! A Kafka client for the data path alone: it fetches record batches, and writes them in transactions.
+//! A Kafka client for the data path: it fetches record batches, and writes them in transactions. It also syncs groups.
 //!
-//! It exists because librdkafka hides batches, allocates for each record, and lacks transactions v2. Topics, offsets and
-//! groups are left to librdkafka, as is any setting or broker that this client does not support.
+//! It exists because librdkafka hides batches, allocates for each record, and lacks transactions v2. Topics and their
+//! offsets are left to librdkafka, as is any setting or broker that this client does not support.
 
 mod access;
 pub(crate) mod batch;
@@ -11,6 +11,7 @@ mod connection;
 mod coordinator;
 pub(crate) mod decode;
 mod fetch;
+mod groups;
 mod outbox;
 mod prefetch;
 mod queue;
@@ -22,11 +23,12 @@ pub(crate) mod split;
 
 pub(crate) use access::{Access, Login};
 pub(crate) use client::Client;
+pub(crate) use groups::{Commit, Commits, GroupClient};
 pub(crate) use prefetch::{Pace, Prefetcher};
 pub(super) use queue::{Decoded, Subscription, Whole};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::types::RDKafkaRespErr;
-pub(super) use sender::{Halt, Outgoing, Sender};
+pub(super) use sender::{Halt, Outgoing, Receipt, Sender};
 
 use crate::model::{Problem, ProblemReason};
 

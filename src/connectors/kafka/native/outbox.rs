@@ -234,6 +234,7 @@ impl<Tag> Outbox<Tag> {
                     }
                     (line.stamped, line.is_started, line.missing_since) = (line.stamped - 1, true, None);
                     (self.last_offset, round.has_moved) = (result.base_offset, true);
+                    batch.receipt.into_iter().for_each(|receipt| receipt(result.base_offset));
                     if line.batches.is_empty() {
                         self.busy.remove(&partition);
                     }

@@ -101,7 +101,7 @@ fn read_bytes<'a>(bytes: &mut &'a [u8]) -> Option<Nullable<'a>> {
     }
 }
 
-fn read_varint(bytes: &mut &[u8]) -> Option<i64> {
+pub(crate) fn read_varint(bytes: &mut &[u8]) -> Option<i64> {
     let mut zigzag = 0_u64;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.split_off_first()?;
@@ -121,7 +121,7 @@ fn varint_bytes(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1
 }
 
-fn put_varint(output: &mut Vec<u8>, value: i64) {
+pub(crate) fn put_varint(output: &mut Vec<u8>, value: i64) {
     let mut rest = zigzag(value);
     while rest >= 0x80 {
         output.push(rest as u8 | 0x80);

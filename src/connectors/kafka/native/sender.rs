@@ -20,7 +20,11 @@ pub(crate) struct Outgoing<Tag> {
     pub(crate) bytes: Bytes,
     pub(crate) count: u32,
     pub(crate) tag: Tag,
+    pub(crate) receipt: Option<Receipt>,
 }
+
+/// Called with a batch's first offset once it is acknowledged.
+pub(crate) type Receipt = Box<dyn FnOnce(i64) + Send + Sync>;
 
 /// Why a sender takes nothing more. Its transaction is lost.
 pub(crate) enum Halt<Tag> {

@@ -13,6 +13,7 @@ use rdkafka::{ClientContext, Message};
 use super::super::budget::Budget;
 use super::super::client::Witness;
 use super::super::ffi;
+use super::groups::Acks;
 use super::refusals::{Cargo, Refused, Sent};
 use super::targets::Targets;
 use crate::model::Problem;
@@ -29,10 +30,17 @@ pub(super) struct Deliveries {
     batch_bytes: usize,
     failure: Mutex<Option<(Problem, Option<Refusal>)>>,
     pub(super) appended_at: AtomicI64,
+    acks: Option<Arc<Acks>>,
 }
 
 impl Deliveries {
-    pub(super) fn new(witness: Witness, budget: Arc<Budget>, targets: Arc<Targets>, batch_bytes: usize) -> Self {
+    pub(super) fn new(
+        witness: Witness,
+        budget: Arc<Budget>,
+        targets: Arc<Targets>,
+        batch_bytes: usize,
+        acks: Option<Arc<Acks>>,
+    ) -> Self {
         Self {
             witness,
             budget,
@@ -41,6 +49,7 @@ impl Deliveries {
             batch_bytes,
             failure: Mutex::new(None),
             appended_at: AtomicI64::new(-1),
+            acks,
         }
     }
 
@@ -122,7 +131,11 @@ impl ProducerContext for Deliveries {
             Ok(message) if matches!(sent.cargo, Cargo::State) => {
                 self.appended_at.store(message.offset(), Ordering::Relaxed)
             }
-            Ok(_) => {}
+            Ok(message) => {
+                if let (Some(acks), Cargo::Output(lane, offset)) = (&self.acks, &sent.cargo) {
+                    acks.note(lane, message.offset(), [(*offset, 1)]);
+                }
+            }
             Err((error, message)) => self.fail(error.rdkafka_error_code().unwrap_or(Code::Fail), message, *sent),
         }
         self.refund(bytes);

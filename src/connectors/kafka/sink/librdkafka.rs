@@ -15,6 +15,7 @@ use tracing::warn;
 use super::super::token::Bearer;
 use super::super::{blocking, ffi};
 use super::deliveries::Deliveries;
+use super::groups::Acks;
 use super::producer::{COMMIT_TIMEOUT, FLUSH_TIMEOUT, INIT_TIMEOUT, ProducerFactory, SLOW_COMMIT, Transport};
 use super::protocol::Answer;
 use super::refusals::{Cargo, Sent};
@@ -34,7 +35,12 @@ pub(super) struct Librdkafka {
 
 impl Librdkafka {
     /// Blocks until the id's earlier producer has been fenced.
-    pub(super) fn initialise(factory: &ProducerFactory, id: &str, own: &Partition) -> Result<Self, Problem> {
+    pub(super) fn initialise(
+        factory: &ProducerFactory,
+        id: &str,
+        own: &Partition,
+        acks: Option<Arc<Acks>>,
+    ) -> Result<Self, Problem> {
         let batch_bytes = factory.batch_bytes();
         let required = [
             ("transactional.id", id),
@@ -53,6 +59,7 @@ impl Librdkafka {
             Arc::clone(&factory.budget),
             Arc::clone(&factory.targets),
             batch_bytes,
+            acks,
         );
         let producer: Producer =
             factory.settings.create(&[("linger.ms", "20"), ("retry.backoff.ms", "20")], &required, deliveries)?;

@@ -1,6 +1,7 @@
 //! Kafka topics as a sink.
 
 mod deliveries;
+mod groups;
 mod librdkafka;
 mod limits;
 mod log;
@@ -13,11 +14,14 @@ mod refusals;
 mod targets;
 mod window;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use prometheus_client::metrics::counter::Counter;
 
+use self::groups::Groups;
 use self::log::CheckpointLog;
 use self::producer::ProducerFactory;
 use self::protocol::LARGEST_DOCUMENT_BYTES;
@@ -27,8 +31,8 @@ use super::budget::Budget;
 use super::client::Settings;
 use super::cluster::{Cluster, End};
 use super::{KafkaSource, blocking};
-use crate::api::{KafkaSinkSpec, Partitioning, Secrets};
-use crate::model::{Forwarding, Problem, Slot, TopicShape};
+use crate::api::{KafkaSinkSpec, KafkaSourceSpec, Partitioning, Secrets};
+use crate::model::{Forwarding, GroupsReport, Problem, ShardId, Slot, TopicShape};
 use crate::ports::{Destination, KafkaOutput, Opened, Sink, SinkSettings};
 use crate::telemetry::Metrics;
 
@@ -45,6 +49,7 @@ pub struct KafkaSink {
     zero_timestamps: Counter,
     /// What in the spec keeps batches from being forwarded.
     obstacle: Option<&'static str>,
+    groups: Option<Arc<Groups>>,
 }
 
 impl KafkaSink {
@@ -60,7 +65,9 @@ impl KafkaSink {
         let targets = Arc::new(Targets::new(Provisioner::new(Arc::clone(&cluster), spec, &checkpoint_topic), spec));
         let budget = Budget::new(settings.buffer_bytes);
         let zero_timestamps = Counter::default();
+        let groups = Groups::new(spec, &cluster, settings.shards);
         let producers = ProducerFactory {
+            groups: groups.clone(),
             settings: cluster.settings.clone(),
             id_prefix: id_prefix.clone(),
             census: Arc::default(),
@@ -75,6 +82,7 @@ impl KafkaSink {
             CheckpointLog::new(Arc::clone(&cluster), checkpoint_topic.clone(), settings.shards, replication, producers);
         Ok(Self {
             obstacle: obstacle_to_forwarding(spec, &settings),
+            groups,
             cluster,
             log,
             targets,
@@ -92,6 +100,12 @@ impl KafkaSink {
     pub fn with_dead_letters(self, topic: &str) -> Self {
         self.targets.provisioner.dead_letter_topic.get_or_init(|| topic.to_owned());
         self
+    }
+
+    /// Says whose consumer groups `syncGroups` means. Without `syncGroups` it does nothing.
+    pub fn with_groups_of(self, source: &KafkaSourceSpec, secrets: &dyn Secrets) -> Result<Self, Problem> {
+        self.groups.iter().try_for_each(|groups| groups.follow(source, &self.settings.id, secrets))?;
+        Ok(self)
     }
 
     /// Refuses to write dead letters, or records whose topic a transform has chosen, to a topic that `source` reads.
@@ -156,6 +170,17 @@ impl Sink for KafkaSink {
 
     async fn prepare(&self, topic: &str, shape: &TopicShape) -> Result<(), Problem> {
         self.targets.prepare(topic, shape).await
+    }
+
+    fn group_interval(&self) -> Option<Duration> {
+        self.groups.as_ref().map(|groups| groups.interval())
+    }
+
+    async fn sync_groups(&self, held: &BTreeSet<ShardId>) -> GroupsReport {
+        match &self.groups {
+            Some(groups) => groups.sync(held).await,
+            None => GroupsReport::default(),
+        }
     }
 
     async fn look(&self, slot: Slot) -> Result<Option<Vec<u8>>, Problem> {

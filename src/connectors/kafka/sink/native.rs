@@ -9,7 +9,8 @@ use async_trait::async_trait;
 use super::super::budget::Charge;
 use super::super::fetcher::now_millis;
 use super::super::native::records::Draft;
-use super::super::native::{self, Client, Failure, Halt, Outgoing, Sender};
+use super::super::native::{self, Client, Failure, Halt, Outgoing, Receipt, Sender};
+use super::groups::Acks;
 use super::partitioner::partition_of_key;
 use super::producer::{COMMIT_TIMEOUT, FLUSH_TIMEOUT, INIT_TIMEOUT, ProducerFactory, SLOW_COMMIT, Transport};
 use super::protocol::Answer;
@@ -35,9 +36,23 @@ struct Origins {
     first_bytes: usize,
 }
 
+impl Origins {
+    /// Where groups are synced, a target partition has records of one lane only.
+    fn receipt(&self, acks: &Arc<Acks>) -> Option<Receipt> {
+        let stretches = self.offsets.chunk_by(|one, next| one + 1 == *next).map(|run| (run[0], run.len() as i64));
+        Some(receipt(acks, self.lanes.first()?.1.as_ref()?, stretches.collect()))
+    }
+}
+
+fn receipt(acks: &Arc<Acks>, lane: &Partition, stretches: Vec<(i64, i64)>) -> Receipt {
+    let (acks, lane) = (Arc::clone(acks), lane.clone());
+    Box::new(move |offset| acks.note(&lane, offset, stretches))
+}
+
 enum Content {
     Records(Origins),
-    Forwarded,
+    /// With its lane and its first offset there.
+    Forwarded(Partition, i64),
     State,
 }
 
@@ -70,6 +85,7 @@ pub(super) struct Native {
     open_since: Option<Instant>,
     /// Records for the slot's own partition.
     keyed: Draft,
+    acks: Option<Arc<Acks>>,
 }
 
 impl Native {
@@ -78,6 +94,7 @@ impl Native {
         client: &Arc<Client>,
         id: &str,
         own: &Partition,
+        acks: Option<Arc<Acks>>,
     ) -> Result<Self, Failure> {
         Ok(Self {
             sender: Sender::initialise(client, id, factory.transaction_timeout(), INIT_TIMEOUT).await?,
@@ -94,6 +111,7 @@ impl Native {
             open_memory: factory.budget.charge(0),
             open_since: None,
             keyed: Draft::default(),
+            acks,
         })
     }
 
@@ -119,7 +137,12 @@ impl Native {
         let bytes = bytes.into();
         let memory = bytes.len() + size_of::<Outgoing<Tag>>() + count as usize * size_of::<i64>();
         let charges = [self.factory.budget.charge(memory), self.window.charge(memory)];
-        self.sender.send(Outgoing { partition, bytes, count, tag: (content, charges) });
+        let receipt = self.acks.as_ref().and_then(|acks| match &content {
+            Content::Records(origins) => origins.receipt(acks),
+            Content::Forwarded(lane, first) => Some(receipt(acks, lane, vec![(*first, count.into())])),
+            Content::State => None,
+        });
+        self.sender.send(Outgoing { partition, bytes, count, tag: (content, charges), receipt });
     }
 
     fn seal(&mut self, (place, index): (usize, i32), open: &mut Open) {
@@ -156,7 +179,7 @@ impl Native {
         let judged = match &batch.tag.0 {
             Content::State => None,
             // Opened, its records show which of them is at fault.
-            Content::Forwarded => {
+            Content::Forwarded(..) => {
                 if is_too_large(code) || native::blames_the_batch(number) {
                     targets.learn_of_whole_refusal(topic, if is_too_large(code) { batch.bytes.len() / 2 } else { 0 });
                 }
@@ -249,7 +272,8 @@ impl Transport for Native {
         Ok(())
     }
 
-    fn forward(&mut self, target: &Target, partition: i32, batch: &SealedBatch) -> bool {
+    fn forward(&mut self, target: &Target, lane: &Partition, batch: &SealedBatch) -> bool {
+        let (partition, first) = (lane.index, batch.bytes.first_chunk().map_or(-1, |first| i64::from_be_bytes(*first)));
         let key = (self.place(target), partition);
         // The records before it go first.
         if let Some(mut open) = self.open.remove(&key) {
@@ -257,7 +281,7 @@ impl Transport for Native {
             self.open_memory.set(self.open_memory.bytes() - open.draft.memory_bytes());
         }
         let to = Partition::new(Arc::clone(&self.topics[key.0].0), partition);
-        self.send(to, batch.bytes.clone(), batch.records, Content::Forwarded);
+        self.send(to, batch.bytes.clone(), batch.records, Content::Forwarded(lane.clone(), first));
         true
     }
 

@@ -1,5 +1,6 @@
 //! One slot's producer: it finds each record's target, and leaves the writing to one of the two clients.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use super::super::blocking;
 use super::super::budget::Budget;
 use super::super::client::Settings;
 use super::super::native::Failure;
+use super::groups::{Acks, Groups, Keeper};
 use super::librdkafka::Librdkafka;
 use super::limits::Limits;
 use super::native::Native;
@@ -50,7 +52,7 @@ pub(super) trait Transport: Send + 'static {
         record: &Record<'_>,
     ) -> Result<(), WriteError>;
 
-    fn forward(&mut self, _target: &Target, _partition: i32, _batch: &SealedBatch) -> bool {
+    fn forward(&mut self, _target: &Target, _lane: &Partition, _batch: &SealedBatch) -> bool {
         false
     }
 
@@ -73,14 +75,20 @@ pub(super) struct ProducerFactory {
     pub(super) zero_timestamps: Counter,
     /// Each native producer holds a clone, so that its count says how many share the budget.
     pub(super) census: Arc<()>,
+    pub(super) groups: Option<Arc<Groups>>,
 }
 
 impl ProducerFactory {
     /// Returns once the slot's earlier producer has been fenced.
     pub(super) async fn initialise(self: &Arc<Self>, slot: Slot, own: Partition) -> Result<ShardProducer, Problem> {
         let id = format!("{}-{slot}", self.id_prefix);
+        let keeper = match (slot, &self.groups) {
+            (Slot::Shard(shard), Some(groups)) => Some(Keeper::new(groups, shard)),
+            _ => None,
+        };
         Ok(ShardProducer {
-            transport: self.transport(id, own).await?,
+            transport: self.transport(id, own, keeper.as_ref().map(|keeper| Arc::clone(&keeper.acks))).await?,
+            keeper,
             targets: Arc::clone(&self.targets),
             recent: None,
             client_bytes: self.client_bytes(),
@@ -88,16 +96,21 @@ impl ProducerFactory {
         })
     }
 
-    async fn transport(self: &Arc<Self>, id: String, own: Partition) -> Result<Box<dyn Transport>, Problem> {
+    async fn transport(
+        self: &Arc<Self>,
+        id: String,
+        own: Partition,
+        acks: Option<Arc<Acks>>,
+    ) -> Result<Box<dyn Transport>, Problem> {
         if let Ok(client) = self.settings.native() {
-            match Native::initialise(self, client, &id, &own).await {
+            match Native::initialise(self, client, &id, &own, acks.clone()).await {
                 Ok(native) => return Ok(Box::new(native)),
                 Err(Failure::Problem(problem)) => return Err(problem.at(&self.settings.place)),
                 Err(Failure::Unsupported(why)) => self.settings.fall_back(&why),
             }
         }
         let factory = Arc::clone(self);
-        Ok(Box::new(blocking(move || Librdkafka::initialise(&factory, &id, &own)).await?))
+        Ok(Box::new(blocking(move || Librdkafka::initialise(&factory, &id, &own, acks)).await?))
     }
 
     pub(super) fn batch_bytes(&self) -> usize {
@@ -116,6 +129,8 @@ impl ProducerFactory {
 
 pub(crate) struct ShardProducer {
     transport: Box<dyn Transport>,
+    /// Only where groups are synced.
+    keeper: Option<Keeper>,
     targets: Arc<Targets>,
     /// The last source topic's target. It is kept for one batch, so that records take no lock that other threads share.
     recent: Option<Route>,
@@ -171,7 +186,7 @@ impl LogProducer for ShardProducer {
 
     fn forward(&mut self, lane: &Partition, batch: &SealedBatch) -> Result<bool, WriteError> {
         let target = self.targets.of(&lane.topic)?;
-        Ok(self.targets.takes_whole(&target, batch) && self.transport.forward(&target, lane.index, batch))
+        Ok(self.targets.takes_whole(&target, batch) && self.transport.forward(&target, lane, batch))
     }
 
     fn send_outputs(&mut self, lane: &Partition, outputs: &[Output<'_>]) -> Result<(), Setback> {
@@ -223,6 +238,27 @@ impl LogProducer for ShardProducer {
     }
 
     async fn commit(&mut self) -> Result<Answer, Problem> {
-        self.transport.commit().await
+        let answer = self.transport.commit().await?;
+        self.keeper.iter().for_each(Keeper::committed);
+        Ok(answer)
+    }
+
+    fn own_prefix(&self) -> Option<&'static [u8]> {
+        self.keeper.as_ref().map(|_| Keeper::PREFIX)
+    }
+
+    fn restore_own(&mut self, values: BTreeMap<Vec<u8>, Vec<u8>>, document: Option<&[u8]>) {
+        if let Some(keeper) = &mut self.keeper {
+            keeper.restore(values, document);
+        }
+    }
+
+    async fn put_own(&mut self, document: &[u8]) -> Result<(), Problem> {
+        let Some(keeper) = &mut self.keeper else { return Ok(()) };
+        keeper.changes(document).await?.into_iter().try_for_each(|(key, value)| self.transport.put(key, value))
+    }
+
+    fn wants_commit(&self) -> bool {
+        self.keeper.as_ref().is_some_and(Keeper::wants_commit)
     }
 }

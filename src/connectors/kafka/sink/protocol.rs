@@ -69,6 +69,23 @@ pub(crate) trait LogProducer: Send + 'static {
 
     /// After an error, the outcome is unknown.
     async fn commit(&mut self) -> Result<Answer, Problem>;
+
+    /// What the keys start with under which it keeps state of its own, if it does.
+    fn own_prefix(&self) -> Option<&'static [u8]> {
+        None
+    }
+
+    /// Takes back that state, and the document that was committed last.
+    fn restore_own(&mut self, _values: BTreeMap<Vec<u8>, Vec<u8>>, _document: Option<&[u8]>) {}
+
+    /// Queues what has changed in that state. All output has been acknowledged, and `document` comes next.
+    async fn put_own(&mut self, _document: &[u8]) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    fn wants_commit(&self) -> bool {
+        false
+    }
 }
 
 /// How a successful commit was answered.
@@ -89,11 +106,11 @@ pub(crate) async fn open(log: &impl TransactionalLog, slot: Slot) -> Result<Open
     // The fenced producer's last commit may not be stable yet. The probe lands after it, so reading up to the probe sees it.
     let probe = producer.append(PROBE_KEY, Vec::new()).await?;
     let oldest = log.stable_range(slot).await?.start;
-    Ok(Opened {
-        document: newest_document(log, slot, oldest..probe).await?,
-        lost: Vec::new(),
-        writer: Box::new(Writer(producer)),
-    })
+    let document = newest_document(log, slot, oldest..probe).await?;
+    if let Some(prefix) = producer.own_prefix() {
+        producer.restore_own(log.last_values(slot, prefix, oldest..probe).await?, document.as_deref());
+    }
+    Ok(Opened { document, lost: Vec::new(), writer: Box::new(Writer(producer)) })
 }
 
 async fn newest_document(
@@ -121,6 +138,10 @@ impl<Producer: LogProducer> SinkWriter for Writer<Producer> {
         self.0.has_room()
     }
 
+    fn wants_commit(&self) -> bool {
+        self.0.wants_commit()
+    }
+
     fn write(&mut self, lane: &Partition, records: &[Record<'_>]) -> Result<(), WriteError> {
         self.0.send(lane, records)
     }
@@ -145,6 +166,9 @@ impl<Producer: LogProducer> SinkWriter for Writer<Producer> {
         if let Err(error) = self.0.flush().await {
             let (problem, refusal) = error.into_failure();
             return CommitOutcome::NotCommitted(problem, refusal);
+        }
+        if let Err(problem) = self.0.put_own(&document).await {
+            return CommitOutcome::NotCommitted(problem, None);
         }
         if let Err(problem) = self.0.append(DOCUMENT_KEY, document).await {
             return CommitOutcome::NotCommitted(problem, None);

@@ -1,0 +1,64 @@
+//! Consumer groups. Their members are kcat processes.
+
+use std::process::{Child, Command, Stdio};
+
+use super::*;
+
+/// A patch that mirrors into the second cluster, and syncs groups every second.
+pub fn syncing(groups: Value) -> Value {
+    let groups = merged(groups, json!({"interval": "1s"}));
+    sink(json!({"bootstrapServers": [lab("KAFKA_SECOND_BOOTSTRAP")], "syncGroups": groups}))
+}
+
+/// A member of a group, until it is dropped.
+pub struct Member(Child);
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        let _ = attempt("kill", &[&self.0.id().to_string()], b"");
+        let _ = self.0.wait();
+    }
+}
+
+impl Topic {
+    /// The target of a mirror that is [`syncing`].
+    pub fn remote_copy(&self) -> Self {
+        Self { bootstrap: lab("KAFKA_SECOND_BOOTSTRAP"), ..self.copy() }
+    }
+
+    pub fn commit(&self, group: &str, partition: i32, offset: i64) {
+        self.ask("commit", json!({"group": group, "partition": partition, "offset": offset}));
+    }
+
+    /// For each partition. -1 is none.
+    pub fn committed(&self, group: &str) -> Vec<i64> {
+        serde_json::from_value(self.ask("committed", json!({"group": group}))).unwrap()
+    }
+
+    /// The values from the group's offsets on.
+    pub fn unread(&self, group: &str) -> Vec<String> {
+        let committed = self.committed(group);
+        let is_unread = |record: &Value| {
+            record["offset"].as_i64() >= Some(committed[record["partition"].as_u64().unwrap() as usize])
+        };
+        self.read().into_iter().filter(is_unread).map(|record| text(&record["value"])).collect()
+    }
+
+    /// Joins the group, reads that many records, commits and leaves. Gives their values in the order of partition and offset.
+    pub fn consume(&self, group: &str, count: usize) -> Vec<String> {
+        let (count, from) = (count.to_string(), "auto.offset.reset=earliest");
+        let arguments =
+            ["60", "kcat", "-b", &self.bootstrap, "-G", group, "-X", from, "-c", &count, "-f", "%p %s\n", &self.name];
+        let output = command("timeout", &arguments);
+        let mut records: Vec<(&str, &str)> = output.lines().map(|line| line.split_once(' ').unwrap()).collect();
+        records.sort_by_key(|(partition, _)| partition.parse::<u32>().unwrap());
+        records.into_iter().map(|(_, value)| value.to_owned()).collect()
+    }
+
+    /// It commits nothing.
+    pub fn join(&self, group: &str) -> Member {
+        let mut kcat = Command::new("kcat");
+        kcat.args(["-b", &self.bootstrap, "-G", group, "-X", "enable.auto.commit=false", &self.name]);
+        Member(kcat.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+}

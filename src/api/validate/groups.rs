@@ -1,0 +1,38 @@
+//! The checks of `syncGroups`. The `transform` module refuses a program that sets `%topic`.
+
+use std::time::Duration;
+
+use super::Invalid;
+use crate::api::{Partitioning, PipelineSpec, Span};
+
+const PATH: &str = "spec.sink.kafka.syncGroups";
+const MOST_GROUPS: usize = 1000;
+
+pub(super) fn check(spec: &PipelineSpec, id: &str, found: &mut Invalid) {
+    let Some((sink, sync)) = spec.sink.kafka.as_ref().and_then(|sink| Some((sink, sink.sync_groups.as_ref()?))) else {
+        return;
+    };
+    let at = |field: &str| format!("{PATH}.{field}");
+    let groups = sync.groups.as_deref().unwrap_or_default();
+    found.one_of(PATH, &[("groups", !groups.is_empty()), ("groupPattern", sync.group_pattern.is_some())]);
+    found.require(groups.len() <= MOST_GROUPS, &at("groups"), format!("has over {MOST_GROUPS}: use groupPattern"));
+    groups.iter().for_each(|group| found.label(&at("groups"), Some(group), 249));
+    found.require(
+        sync.exclude_groups.is_empty() || sync.group_pattern.is_some(),
+        &at("excludeGroups"),
+        "needs groupPattern",
+    );
+    if let Err(error) = sync.selection() {
+        found.add(&at("groupPattern or excludeGroups"), error);
+    }
+    found.within(&at("interval"), sync.interval, &(Span(Duration::from_secs(1))..=Span(Duration::from_secs(3600))));
+    let Some(source) = &spec.source.kafka else { return found.add(PATH, "needs a Kafka source") };
+    let own = source.consumer_group(id);
+    found.require(!groups.contains(&own), &at("groups"), format!("`{own}` is the pipeline's own group"));
+    found.require(sink.partitioning() == Partitioning::Preserve, PATH, "needs partitioning: Preserve");
+    found.require(
+        sink.topic().contains("{topic}") || source.topics.as_ref().is_some_and(|topics| topics.len() == 1),
+        PATH,
+        "needs a target for each source topic: put {topic} in spec.sink.kafka.topic, or list one topic",
+    );
+}

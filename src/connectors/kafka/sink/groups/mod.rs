@@ -1,0 +1,113 @@
+//! Consumer failover. Each shard commits a map of offsets with its records, and a sync translates groups' offsets by it.
+
+mod acks;
+mod atlas;
+mod keeper;
+mod map;
+mod runs;
+mod survey;
+mod sync;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+pub(super) use self::acks::Acks;
+use self::atlas::Maps;
+pub(super) use self::keeper::Keeper;
+use self::sync::Syncer;
+use super::super::client::Settings;
+use super::super::cluster::{Cluster, End};
+use super::super::native::GroupClient;
+use crate::api::{KafkaConnection, KafkaSinkSpec, KafkaSourceSpec, Secrets, SyncGroups};
+use crate::model::{GroupsReport, Partition, Problem, ProblemReason, ShardId};
+
+/// A shard's maps, and what lives for as long as the writer that committed them.
+type Published = (Weak<Acks>, Arc<Maps>);
+
+pub(super) struct Groups {
+    spec: KafkaSinkSpec,
+    sync: SyncGroups,
+    cluster: Arc<Cluster>,
+    shards: u16,
+    /// A writer's maps stay true after it has been fenced. They only lack what came later.
+    committed: Mutex<BTreeMap<ShardId, Published>>,
+    syncer: OnceLock<tokio::sync::Mutex<Syncer>>,
+}
+
+impl Groups {
+    /// `None` unless the spec has `syncGroups`.
+    pub(super) fn new(spec: &KafkaSinkSpec, cluster: &Arc<Cluster>, shards: u16) -> Option<Arc<Self>> {
+        Some(Arc::new(Self {
+            sync: spec.sync_groups.clone()?,
+            spec: spec.clone(),
+            cluster: Arc::clone(cluster),
+            shards,
+            committed: Mutex::default(),
+            syncer: OnceLock::new(),
+        }))
+    }
+
+    pub(super) fn follow(&self, source: &KafkaSourceSpec, id: &str, secrets: &dyn Secrets) -> Result<(), Problem> {
+        let invalid = |error: regex::Error| Problem::new(ProblemReason::InvalidSpec, error.to_string());
+        let (settings, own_group) =
+            (Settings::new("source", source.connection(), source.client, secrets)?, source.consumer_group(id));
+        let syncer = Syncer {
+            selection: self.sync.selection().map_err(invalid)?,
+            topics: source.selection().map_err(invalid)?,
+            source_cluster: Arc::new(Cluster::new(&settings, &own_group, End::LastStable)?),
+            own_group,
+            source: group_client("source", source.connection(), secrets)?,
+            target: group_client("sink", self.spec.connection(), secrets)?,
+            known: BTreeMap::new(),
+            problem: None,
+        };
+        self.syncer.get_or_init(|| syncer.into());
+        Ok(())
+    }
+
+    pub(super) fn interval(&self) -> Duration {
+        self.sync.interval()
+    }
+
+    pub(super) async fn sync(&self, held: &BTreeSet<ShardId>) -> GroupsReport {
+        let shards: BTreeSet<ShardId> = {
+            let mut committed = self.committed.lock();
+            committed.retain(|shard, (writer, _)| held.contains(shard) || writer.strong_count() > 0);
+            committed.keys().filter(|shard| held.contains(shard)).copied().collect()
+        };
+        match self.syncer.get() {
+            _ if shards.is_empty() => GroupsReport::default(),
+            Some(syncer) => syncer.lock().await.round(self, &shards).await,
+            None => {
+                let problem = Some("the sink has not been told of its source: call with_groups_of".to_owned());
+                GroupsReport { shards, problem, ..GroupsReport::default() }
+            }
+        }
+    }
+
+    fn maps(&self, shards: &BTreeSet<ShardId>) -> BTreeMap<ShardId, Arc<Maps>> {
+        let committed = self.committed.lock();
+        shards.iter().filter_map(|shard| Some((*shard, Arc::clone(&committed.get(shard)?.1)))).collect()
+    }
+
+    fn target_of(&self, source: &Partition) -> Partition {
+        Partition::new(self.spec.topic().replace("{topic}", &source.topic), source.index)
+    }
+}
+
+/// Groups always go through the native client, so the tuning that only librdkafka takes is left out.
+fn group_client(role: &str, connection: KafkaConnection<'_>, secrets: &dyn Secrets) -> Result<GroupClient, Problem> {
+    let mut config = connection.config.clone();
+    config.retain(|name, _| name == "client.id");
+    let settings = Settings::new(role, KafkaConnection { config: &config, ..connection }, None, secrets)?;
+    let client = settings.native().map_err(|why| {
+        Problem::new(ProblemReason::InvalidSpec, format!("syncGroups cannot reach the {}: {why}", settings.place))
+    })?;
+    Ok(GroupClient::new(client, &settings.place))
+}

@@ -1,0 +1,185 @@
+//! One round of reading groups' offsets on the source, and committing their translations on the target.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use super::super::super::blocking;
+use super::super::super::cluster::Cluster;
+use super::super::super::native::{Commits, GroupClient};
+use super::Groups;
+use super::atlas::Maps;
+use super::survey::{Ends, Survey, survey};
+use super::verdict::{Facts, Stamp, judge};
+use crate::api::{GroupSelection, TopicSelection};
+use crate::model::{
+    GroupReport, GroupState, GroupsReport, Partition, Problem, ProblemReason, ShardId, shard_of_partition,
+};
+
+/// These many share one look at the topics.
+const GROUPS_AT_ONCE: usize = 64;
+/// After a longer pause, a consumer may have come, committed and gone since its offsets were read.
+const READING_LASTS: Duration = Duration::from_secs(2);
+
+type Standing = (GroupState, Option<String>);
+/// For each commit on the target that is not ours: its offset, and the source's when it was first seen.
+type Foreign = BTreeMap<Partition, (i64, i64)>;
+
+pub(super) struct Syncer {
+    pub(super) selection: GroupSelection,
+    pub(super) own_group: String,
+    pub(super) topics: TopicSelection,
+    pub(super) source_cluster: Arc<Cluster>,
+    pub(super) source: GroupClient,
+    pub(super) target: GroupClient,
+    pub(super) known: BTreeMap<String, (Standing, Foreign)>,
+    pub(super) problem: Option<String>,
+}
+
+struct Round<'a> {
+    groups: &'a Groups,
+    maps: &'a BTreeMap<ShardId, Arc<Maps>>,
+    /// The source's and the target's, made after the groups' offsets were read.
+    surveys: Result<(Survey, Survey), Problem>,
+}
+
+impl Syncer {
+    pub(super) async fn round(&mut self, groups: &Groups, shards: &BTreeSet<ShardId>) -> GroupsReport {
+        self.source.begin_round();
+        self.target.begin_round();
+        let (names, problem) = self.names().await;
+        let active = self.target.list().await.groups;
+        let mut found = BTreeSet::new();
+        for names in names.chunks(GROUPS_AT_ONCE) {
+            let mut read = Vec::new();
+            for name in names {
+                read.push(self.read(name, groups, shards).await);
+            }
+            let partitions = read.iter().flatten().flat_map(Commits::keys).cloned().collect();
+            let surveys = self.survey(groups, partitions).await;
+            let round = Round { groups, maps: &groups.maps(shards), surveys };
+            for (name, on_source) in names.iter().zip(read) {
+                let is_empty = on_source.as_ref().is_ok_and(Commits::is_empty);
+                let standing = match on_source {
+                    _ if is_empty && matches!(self.selection, GroupSelection::Pattern(..)) => continue,
+                    _ if active.get(name) == Some(&true) => self.leave_alone(name),
+                    _ if is_empty => Ok((GroupState::NoOffsets, None)),
+                    Ok(on_source) => self.sync(name, &on_source, &round).await,
+                    Err(problem) => Err(problem),
+                };
+                self.note(name, standing.unwrap_or_else(|problem| (GroupState::Failing, Some(problem.message))));
+                found.insert(name);
+            }
+        }
+        self.known.retain(|name, _| found.contains(name));
+        if let Some(problem) = problem.as_ref().filter(|_| problem != self.problem) {
+            warn!("syncGroups: {problem}");
+        }
+        self.problem.clone_from(&problem);
+        let parts = self.known.iter().map(|(name, ((state, message), _))| GroupReport {
+            name: name.clone(),
+            state: *state,
+            message: message.clone(),
+        });
+        GroupsReport { shards: shards.clone(), problem, ..GroupsReport::of(parts) }
+    }
+
+    /// And why some may be missing.
+    async fn names(&mut self) -> (Vec<String>, Option<String>) {
+        if let GroupSelection::Listed(names) = &self.selection {
+            return (names.iter().cloned().collect(), None);
+        }
+        let listing = self.source.list().await;
+        let earlier = self.known.keys().filter(|_| listing.problem.is_some());
+        let names = listing
+            .groups
+            .keys()
+            .chain(earlier)
+            .filter(|name| **name != self.own_group && self.selection.includes(name));
+        let names: BTreeSet<String> = names.cloned().collect();
+        let no_match =
+            names.is_empty().then(|| "no group that this login may describe matches groupPattern".to_owned());
+        (names.into_iter().collect(), listing.problem.map(|problem| problem.message).or(no_match))
+    }
+
+    /// The group's commits in the partitions of `shards`.
+    async fn read(&mut self, name: &str, groups: &Groups, shards: &BTreeSet<ShardId>) -> Result<Commits, Problem> {
+        let mut commits = self.source.offsets(name).await?;
+        commits.retain(|partition, _| {
+            self.topics.includes(&partition.topic) && shards.contains(&shard_of_partition(partition, groups.shards))
+        });
+        Ok(commits)
+    }
+
+    async fn survey(&mut self, groups: &Groups, partitions: BTreeSet<Partition>) -> Result<(Survey, Survey), Problem> {
+        let targets: Vec<_> = partitions.iter().map(|partition| (groups.target_of(partition), true)).collect();
+        let sources: Vec<_> = partitions.into_iter().map(|partition| (partition, false)).collect();
+        let (source, target) = (Arc::clone(&self.source_cluster), Arc::clone(&groups.cluster));
+        blocking(move || Ok((survey(&source, &sources, Ends::Oldest)?, survey(&target, &targets, Ends::Oldest)?))).await
+    }
+
+    fn leave_alone(&mut self, name: &str) -> Result<Standing, Problem> {
+        self.known.get_mut(name).into_iter().for_each(|(_, foreign)| foreign.clear());
+        Ok((GroupState::ActiveOnTarget, None))
+    }
+
+    async fn sync(&mut self, name: &str, on_source: &Commits, round: &Round<'_>) -> Result<Standing, Problem> {
+        let (source, target) = round.surveys.as_ref().map_err(Problem::clone)?;
+        let (on_target, read) = (self.target.offsets(name).await?, Instant::now());
+        let (_, foreign) = self.known.entry(name.to_owned()).or_insert(((GroupState::NoOffsets, None), Foreign::new()));
+        let (earlier, mut commits, mut gravest) = (std::mem::take(foreign), Vec::new(), (GroupState::NoOffsets, None));
+        for (partition, commit) in on_source {
+            let to = round.groups.target_of(partition);
+            let (on_source, on_target) = (commit.offset, on_target.get(&to));
+            let mut has_source_moved = false;
+            if let Some(theirs) = on_target.filter(|commit| Stamp::of(commit).is_none()) {
+                let same = earlier.get(partition).filter(|(offset, _)| *offset == theirs.offset);
+                let seen = same.copied().unwrap_or((theirs.offset, on_source));
+                has_source_moved = seen.1 != on_source;
+                foreign.insert(partition.clone(), seen);
+            }
+            let maps = round.maps.get(&shard_of_partition(partition, round.groups.shards));
+            let map = maps.and_then(|maps| maps.get(partition)).filter(|map| map.through.is_some());
+            let (state, why) = match (map, source.id(partition), target.id(&to), target.offsets.get(&to)) {
+                (None, ..) => (GroupState::Paused, Some("the mirror has not begun it".to_owned())),
+                (_, Err(problem), ..) | (_, _, Err(problem), _) => (GroupState::Failing, Some(problem.message)),
+                (.., None) => (GroupState::Failing, Some(format!("its target {to} has no leader"))),
+                (Some(map), Ok(source_id), ..) if map.source_id != source_id => (
+                    GroupState::Paused,
+                    Some("its topic was created again, and the mirror has not begun the new one".to_owned()),
+                ),
+                (Some(map), _, Ok(target_id), Some(&oldest)) => {
+                    let verdict = judge(&Facts { map, target_id, oldest, on_source, on_target, has_source_moved });
+                    commits.extend(verdict.commit.map(|commit| (to, commit)));
+                    (verdict.state, verdict.why.map(str::to_owned))
+                }
+            };
+            if state > gravest.0 {
+                gravest = (state, why.map(|why| format!("{partition}: {why}")));
+            }
+        }
+        if commits.is_empty() {
+            return Ok(gravest);
+        }
+        if read.elapsed() > READING_LASTS {
+            return Err(Problem::new(ProblemReason::Retrying, "the worker was held up before it could commit"));
+        }
+        if self.target.commit(name, &commits).await? { Ok(gravest) } else { self.leave_alone(name) }
+    }
+
+    fn note(&mut self, name: &str, standing: Standing) {
+        let (known, _) = self.known.entry(name.to_owned()).or_insert(((GroupState::NoOffsets, None), Foreign::new()));
+        // A busy consumer goes back and forth between these two.
+        let is_in_step = |(state, _): &Standing| matches!(state, GroupState::Synced | GroupState::Trailing);
+        if *known != standing && !(is_in_step(known) && is_in_step(&standing)) {
+            let (state, why) = (standing.0, standing.1.as_ref().map(|why| format!(": {why}")).unwrap_or_default());
+            match state {
+                GroupState::Failing | GroupState::Approximate => warn!("group {name:?} is {state:?}{why}"),
+                _ => info!("group {name:?} is {state:?}{why}"),
+            }
+        }
+        *known = standing;
+    }
+}

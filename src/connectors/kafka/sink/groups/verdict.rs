@@ -1,0 +1,94 @@
+//! Decides where one group is to stand in one partition of the target. No I/O.
+
+use super::super::super::native::Commit;
+use super::map::{Fit, OffsetMap, Place};
+use crate::model::{GroupState, short_digest};
+
+/// What is known of the partition.
+pub(super) struct Facts<'a> {
+    pub(super) map: &'a OffsetMap,
+    /// The target's id and oldest offset, now.
+    pub(super) target_id: &'a str,
+    pub(super) oldest: i64,
+    /// The group's commits.
+    pub(super) on_source: i64,
+    pub(super) on_target: Option<&'a Commit>,
+    /// Whether the first has changed since the second was first seen.
+    pub(super) has_source_moved: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Verdict {
+    pub(super) commit: Option<Commit>,
+    pub(super) state: GroupState,
+    pub(super) why: Option<&'static str>,
+}
+
+/// A translation, as the metadata of its commit. It tells ours from a consumer's, whichever pod made it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Stamp {
+    /// A digest of the two logs that the offsets refer to.
+    logs: String,
+    source: i64,
+    target: i64,
+    is_exact: bool,
+}
+
+impl Stamp {
+    pub(super) fn of(commit: &Commit) -> Option<Self> {
+        let ["penstock", logs, source, target, fit] = *commit.metadata.split(' ').collect::<Vec<_>>() else {
+            return None;
+        };
+        let target = target.parse().ok().filter(|target| *target == commit.offset)?;
+        Some(Self { logs: logs.to_owned(), source: source.parse().ok()?, target, is_exact: fit == "exact" })
+    }
+
+    fn commit(&self) -> Commit {
+        let Self { logs, source, target, is_exact } = self;
+        let fit = if *is_exact { "exact" } else { "early" };
+        Commit { offset: *target, metadata: format!("penstock {logs} {source} {target} {fit}") }
+    }
+}
+
+pub(super) fn judge(facts: &Facts<'_>) -> Verdict {
+    let Facts { map, target_id, oldest, on_source, on_target, has_source_moved } = *facts;
+    let logs = short_digest(format!("{} {target_id} {}", map.source_id, map.truncations));
+    let mapped = if map.target_id == target_id {
+        map.translate(on_source)
+    } else {
+        Place { offset: oldest, fit: Fit::Unmapped }
+    };
+    let (mut place, stamp) = (mapped, on_target.and_then(Stamp::of));
+    // An earlier translation stays true after the map has lost it, or if this map is a fenced writer's and lacks it.
+    if let Some(earlier) = stamp.as_ref().filter(|stamp| stamp.logs == logs && stamp.source <= on_source) {
+        place.offset = place.offset.max(earlier.target);
+        if earlier.is_exact && earlier.source == on_source && place.fit != Fit::BeforeReplay {
+            place.fit = Fit::Exact;
+        }
+    }
+    let next_record = if mapped.fit == Fit::Unmapped { place.offset } else { mapped.offset };
+    let (state, why) = match place.fit {
+        Fit::Unmapped => {
+            (GroupState::Approximate, Some("its offset is outside the exact map, so it may read records again"))
+        }
+        Fit::Ahead => (GroupState::Trailing, Some("it has read further than the mirror has committed")),
+        // An idle partition that retention has emptied starts one marker past its last record.
+        _ if next_record < oldest && next_record < map.translate(i64::MAX).offset => {
+            (GroupState::Approximate, Some("the target has deleted its next record, so it starts at the oldest"))
+        }
+        Fit::BeforeReplay => (GroupState::Approximate, Some("it will read again what a rewind has written twice")),
+        Fit::Exact => (GroupState::Synced, None),
+    };
+    // Out of range, a consumer's `auto.offset.reset` could skip to the end.
+    let target = place.offset.max(oldest);
+    let wanted = Stamp { logs, source: on_source, target, is_exact: state == GroupState::Synced };
+    match on_target.filter(|_| stamp.is_none()) {
+        Some(theirs) if theirs.offset == target => Verdict { commit: None, state, why },
+        Some(theirs) if theirs.offset > target || !has_source_moved => Verdict {
+            commit: None,
+            state: GroupState::MovedOnTarget,
+            why: Some("its offset was committed on the target, and stays until the group moves past it on the source"),
+        },
+        _ => Verdict { commit: (stamp.as_ref() != Some(&wanted)).then(|| wanted.commit()), state, why },
+    }
+}
