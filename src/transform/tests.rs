@@ -322,3 +322,14 @@ fn settings_that_contradict_each_other_are_refused() {
         assert_refused(shaper(source, Value::Null, files), cause);
     }
 }
+
+#[test]
+fn a_program_that_chooses_topics_cannot_go_with_sync_groups() {
+    let spec = json!({
+        "source": {"kafka": {"bootstrapServers": ["a:1"], "topics": ["in"]}},
+        "transform": {"vrl": "%topic = \"a\""},
+        "sink": {"kafka": {"bootstrapServers": ["b:1"], "syncGroups": {"groups": ["g"]}}},
+    });
+    let refusal = super::check(&parse_spec(&spec).unwrap()).unwrap_err().to_string();
+    assert!(refusal.contains("it sets %topic, but spec.sink.kafka.syncGroups needs"), "{refusal}");
+}

@@ -92,6 +92,35 @@ fn a_group_follows_the_source_until_it_has_failed_over() {
 }
 
 #[test]
+fn a_lost_source_is_reported_and_the_broker_guards_a_group_that_is_not_known_to_be_active() {
+    const LIST_GROUPS: i16 = 16;
+    let (topic, group) = (Topic::new("lost", 1), unique("billing"));
+    let target = topic.remote_copy();
+    let (east, west) = (KafkaProxy::start(), KafkaProxy::before(&target.bootstrap));
+    west.cut(LIST_GROUPS..LIST_GROUPS + 1);
+    topic.say(0, "a b c");
+    topic.commit(&group, 0, 1);
+    let servers = |proxy: &KafkaProxy| json!({"bootstrapServers": [proxy.address]});
+    let run =
+        Run::start(&topic.mirror([syncing(json!({"groups": [group]})), source(servers(&east)), sink(servers(&west))]));
+    target.await_words("a b c");
+    await_unread(&target, &group, "b c");
+
+    let member = target.join(&group);
+    topic.commit(&group, 0, 2);
+    run.await_log(&[&group, "ActiveOnTarget"]);
+    assert_eq!(target.unread(&group), ["b", "c"]);
+
+    east.cut(0..i16::MAX);
+    run.await_log(&[&group, "Failing", "source Kafka"]);
+    drop(member);
+    assert_eq!(target.unread(&group), ["b", "c"]);
+    east.cut(0..0);
+    await_unread(&target, &group, "c");
+    run.stop();
+}
+
+#[test]
 fn where_the_map_cannot_be_exact_a_group_reads_again_and_is_said_to() {
     let topic = Topic::new("again", 1);
     let (target, [early, late]) = (topic.remote_copy(), ["early", "late"].map(|name| format!("{}-{name}", topic.name)));

@@ -55,10 +55,13 @@ impl Topic {
         records.into_iter().map(|(_, value)| value.to_owned()).collect()
     }
 
-    /// It commits nothing.
+    /// Returns once it has been given partitions. It commits nothing.
     pub fn join(&self, group: &str) -> Member {
         let mut kcat = Command::new("kcat");
         kcat.args(["-b", &self.bootstrap, "-G", group, "-X", "enable.auto.commit=false", &self.name]);
-        Member(kcat.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let member = Member(kcat.stdout(Stdio::null()).stderr(log.reopen().unwrap()).spawn().unwrap());
+        until("kcat to join", || std::fs::read_to_string(&log).unwrap(), |log| log.contains("assigned: "));
+        member
     }
 }

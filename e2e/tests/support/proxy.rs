@@ -40,6 +40,7 @@ struct Rules {
     logins: Vec<String>,
     damages: Option<Vec<u8>>,
     is_old: bool,
+    cut: std::ops::Range<i16>,
 }
 
 pub struct KafkaProxy {
@@ -76,6 +77,11 @@ impl KafkaProxy {
     /// Makes the broker take no output, until `heal`.
     pub fn hold_writes(&self) {
         self.rules.lock().holds_writes = true;
+    }
+
+    /// Breaks the connection of each request with one of these API keys.
+    pub fn cut(&self, apis: std::ops::Range<i16>) {
+        self.rules.lock().cut = apis;
     }
 
     /// Makes the broker slow to take output.
@@ -131,6 +137,7 @@ fn relay(client: TcpStream, broker: SocketAddr, rules: &Arc<Mutex<Rules>>) {
         requests.lock().insert(frame[4..8].to_vec(), api);
         let mut rules = request_rules.lock();
         match api {
+            _ if rules.cut.contains(&api) => Verdict::Disconnect,
             END_TXN if rules.loss == Some(Loss::Commits) => {
                 rules.lost += 1;
                 Verdict::Drop

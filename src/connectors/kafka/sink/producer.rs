@@ -253,9 +253,9 @@ impl LogProducer for ShardProducer {
         }
     }
 
-    async fn put_own(&mut self, document: &[u8]) -> Result<(), Problem> {
-        let Some(keeper) = &mut self.keeper else { return Ok(()) };
-        keeper.changes(document).await?.into_iter().try_for_each(|(key, value)| self.transport.put(key, value))
+    async fn own_changes(&mut self, document: &[u8]) -> Result<BTreeMap<Vec<u8>, Option<Vec<u8>>>, Problem> {
+        let Some(keeper) = &mut self.keeper else { return Ok(BTreeMap::new()) };
+        keeper.changes(document).await
     }
 
     fn wants_commit(&self) -> bool {

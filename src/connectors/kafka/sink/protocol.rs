@@ -78,9 +78,9 @@ pub(crate) trait LogProducer: Send + 'static {
     /// Takes back that state, and the document that was committed last.
     fn restore_own(&mut self, _values: BTreeMap<Vec<u8>, Vec<u8>>, _document: Option<&[u8]>) {}
 
-    /// Queues what has changed in that state. All output has been acknowledged, and `document` comes next.
-    async fn put_own(&mut self, _document: &[u8]) -> Result<(), Problem> {
-        Ok(())
+    /// What must be put for that state to match `document`. All output has been acknowledged.
+    async fn own_changes(&mut self, _document: &[u8]) -> Result<BTreeMap<Vec<u8>, Option<Vec<u8>>>, Problem> {
+        Ok(BTreeMap::new())
     }
 
     fn wants_commit(&self) -> bool {
@@ -167,7 +167,10 @@ impl<Producer: LogProducer> SinkWriter for Writer<Producer> {
             let (problem, refusal) = error.into_failure();
             return CommitOutcome::NotCommitted(problem, refusal);
         }
-        if let Err(problem) = self.0.put_own(&document).await {
+        let changes = self.0.own_changes(&document).await;
+        if let Err(problem) =
+            changes.and_then(|changes| changes.into_iter().try_for_each(|(key, value)| self.0.put(key, value)))
+        {
             return CommitOutcome::NotCommitted(problem, None);
         }
         if let Err(problem) = self.0.append(DOCUMENT_KEY, document).await {
