@@ -19,6 +19,7 @@ demo:
 ## Unit tests, the tests on real Kafka and Kubernetes, the Kafka ones again on librdkafka, then a short chaos run. `make test ONLY=name` picks some of the second.
 test:
 	e2e/lab up
+	e2e/bench/peers/fetch.sh mirrormaker
 	$(if $(ONLY),,cargo test --locked)
 	cargo test --locked --test lab --no-run
 	e2e/lab install

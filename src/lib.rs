@@ -11,6 +11,7 @@ pub mod connectors;
 mod format;
 #[cfg(test)]
 mod fuzz;
+mod import;
 pub mod model;
 mod net;
 mod operator;

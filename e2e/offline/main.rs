@@ -5,6 +5,7 @@ mod drift;
 
 mod command;
 mod generated;
+mod import;
 mod layout;
 mod recipes;
 mod reference;

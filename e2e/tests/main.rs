@@ -5,6 +5,7 @@ mod drift;
 
 mod clients;
 mod cluster;
+mod import;
 mod kafka;
 mod s3;
 mod shape;

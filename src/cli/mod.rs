@@ -3,6 +3,7 @@
 mod compile;
 mod completion;
 mod heap;
+mod import;
 mod kubectl;
 mod preview;
 mod progress;
@@ -48,6 +49,11 @@ enum Command {
     ///
     /// Bad records are named on standard error. Exits 3 if one would stop the pipeline, and 2 if the manifest is invalid.
     Test(rehearse::Arguments),
+    /// Turn MirrorMaker 2's or a Connect S3 sink's configuration into Pipelines
+    ///
+    /// Prints YAML, and lists each setting that it could not carry. A mirror cannot start until one of the flags has given it
+    /// positions. Exits 2 if the input cannot be imported, and 1 if positions cannot be read from the clusters.
+    Import(import::Arguments),
     #[command(flatten)]
     Cluster(kubectl::Verb),
     /// Print a completion script for a shell
@@ -82,6 +88,10 @@ pub fn main() -> ExitCode {
         Command::Test(arguments) => until_signalled(|stop| async move {
             let rehearsal = tokio::task::spawn_blocking(move || rehearse::rehearse(&arguments));
             stop.run_until_cancelled(rehearsal).await.unwrap_or(Ok(Ok(EXIT_INTERRUPTED.into())))?
+        }),
+        Command::Import(arguments) => until_signalled(|stop| async move {
+            let import = tokio::task::spawn_blocking(move || import::import(&arguments));
+            stop.run_until_cancelled(import).await.unwrap_or(Ok(Ok(EXIT_INTERRUPTED.into())))?
         }),
         Command::Run(arguments) => until_signalled(|stop| run::run(arguments, stop)),
         Command::Operator(arguments) => until_signalled(|stop| serve::operator(arguments, stop)),

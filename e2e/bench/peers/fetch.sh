@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Fetches the peers into the lab's cache and compiles their jobs and the judge. The lab has no way out, so this runs outside.
+# `fetch.sh mirrormaker` fetches only that one, which the tests need.
 set -euo pipefail
 # shellcheck source=e2e/lab.d/settings.sh
 source "$(dirname "$0")/../../lab.d/settings.sh"
@@ -44,6 +45,7 @@ compile() {
 }
 
 fetch mirrormaker org.apache.kafka:connect-{mirror,runtime}:3.9.1 "$LOGGER"
+[ "${1:-}" != mirrormaker ] || exit 0
 fetch streams org.apache.kafka:kafka-streams:4.4.0 "${JACKSON[@]}" "$LOGGER"
 fetch flink "${FLINK[@]}" "${JACKSON[@]}" "$LOGGER"
 compile judge "$CACHE/kafka/libs" "$peers"/judge/*.java

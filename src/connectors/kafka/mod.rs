@@ -5,12 +5,14 @@ mod client;
 mod cluster;
 mod fetcher;
 mod ffi;
+mod lookup;
 pub(crate) mod native;
 mod sink;
 mod source;
 mod token;
 
 pub use client::check_config;
+pub(crate) use lookup::Lookup;
 pub use sink::KafkaSink;
 #[cfg(test)]
 pub(crate) use sink::protocol;

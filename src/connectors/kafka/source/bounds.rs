@@ -67,6 +67,9 @@ pub(super) fn resolve(cluster: &Cluster, plan: &Plan, stored: Option<Bounds>) ->
         if bounds.pending.is_empty() && plan.stop_at.is_some() {
             return Err(plan.no_match(cluster));
         }
+        // A listing hides the topics that the login may not see yet, and they must not lose their offsets.
+        let placed = start_from.iter().flat_map(|start| start.offsets.iter().flatten());
+        bounds.pending.extend(placed.map(|entry| entry.topic.clone()));
     }
     let mut ready = BTreeMap::new();
     let due: Vec<String> = bounds.unresolved(plan).cloned().collect();
@@ -78,6 +81,14 @@ pub(super) fn resolve(cluster: &Cluster, plan: &Plan, stored: Option<Bounds>) ->
                 if problem.reason == ProblemReason::TopicMissing
                     && plan.stop_at.is_none()
                     && start_from.is_none_or(|start| start.position.is_some()) =>
+            {
+                bounds.pending.remove(&topic);
+            }
+            // Only `offsets` named it, and they are not those of a topic that is made later.
+            Err(problem)
+                if problem.reason == ProblemReason::TopicMissing
+                    && is_first_run
+                    && plan.selection.listed().is_empty() =>
             {
                 bounds.pending.remove(&topic);
             }
