@@ -78,12 +78,11 @@ fn is_json(text: &str) -> bool {
 
 /// The documents in JSON or YAML. An error gives only the place, since the text there may be a secret.
 pub(super) fn values(text: &str) -> Outcome<Vec<Value>> {
-    let yaml = || serde_saphyr::from_str_multiple::<Value>(text);
     if is_json(text) {
         let json: Result<_, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
         return json.map_err(|error| format!("not valid JSON: {error}"));
     }
-    yaml().map_err(|error| match error.location() {
+    serde_saphyr::from_str_multiple(text).map_err(|error| match error.location() {
         Some(location) => format!("not valid YAML, at line {}", location.line()),
         None => "not valid YAML".to_owned(),
     })
