@@ -113,7 +113,7 @@ s3_section! {
         /// Settings of the `Csv` format.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub csv: Option<CsvOptions>,
-        /// Restores only part of a backup in `Envelope` files. Fixed.
+        /// Restores a backup in `Envelope` files, or part of it, even while it is being written. Fixed.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub restore: Option<Restore>,
         /// How the keys in `Envelope` files are encoded. Default: `Bytes`.
@@ -213,16 +213,23 @@ pub struct Encryption {
 
 /// Part of a backup.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Restore {
     /// Only these topics.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1000), inner(length(max = 249)))]
     pub topics: Option<Vec<String>>,
-    /// Only records from before this RFC 3339 time.
+    /// Only records stamped before this RFC 3339 time. The restore waits until the backup has reached it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub until: Option<Timestamp>,
+    /// Whether to take what the backup has, instead of waiting for `until` and for unpublished files. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_partial: Option<bool>,
+    /// The backup's `stagingPrefix`, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 512))]
+    pub staging_prefix: Option<String>,
 }
 
 /// Settings of the `Csv` format.

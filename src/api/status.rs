@@ -142,7 +142,7 @@ pub struct SkippedStatus {
     pub bad_records: u64,
     /// Offsets that were gone before they were read, and were skipped on request.
     pub lost_records: u64,
-    /// Committed files that were removed before they were published, and were given up on request.
+    /// Committed files that were removed before they were published or restored, and were given up on request.
     pub lost_files: u64,
     /// Those with no value, which `Ndjson` and `Lines` files leave out.
     pub tombstones: u64,

@@ -1,5 +1,6 @@
 //! The values that every other module speaks in. Nothing here does I/O.
 
+mod coverage;
 mod directive;
 mod grant;
 mod groups;
@@ -12,6 +13,7 @@ mod stored;
 mod table;
 mod trouble;
 
+pub use coverage::{Coverage, Reach, Sighting};
 pub use directive::{Action, Directives, Landing, Recovery, Rewind, ShardHistory, StoredRewind};
 pub use grant::{
     Floor, Forwarding, Grant, GrantUpdate, JournalEntry, Lag, PROTOCOL_VERSION, Progress, Report, RewindReport,

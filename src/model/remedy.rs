@@ -16,7 +16,7 @@ pub struct Skipped {
     pub bad_records: u64,
     /// They were gone before they were read, counted in offsets.
     pub lost_records: u64,
-    /// Files that were committed, but removed before they were published.
+    /// Files that were committed, but removed before they were published or restored.
     pub lost_files: u64,
     /// They had no value, and the sink's format has only values.
     pub tombstones: u64,

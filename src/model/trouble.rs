@@ -55,6 +55,8 @@ pub enum ProblemReason {
     RequestRefused,
     /// A prefix has nothing to read. Retrying is unlikely to help.
     SourceEmpty,
+    /// A restore is waiting for its backup.
+    BackupBehind,
     /// Standard output was closed. Retrying will not help.
     OutputClosed,
     /// A server does not answer.
@@ -72,7 +74,7 @@ impl ProblemReason {
 
     /// Whether it is an outage, which ends without a change to the pipeline's surroundings.
     pub fn is_outage(self) -> bool {
-        matches!(self, Self::Unreachable | Self::Retrying)
+        matches!(self, Self::BackupBehind | Self::Unreachable | Self::Retrying)
     }
 }
 

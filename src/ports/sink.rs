@@ -7,8 +7,7 @@ use async_trait::async_trait;
 
 use super::{RecordError, SealedBatch, Setback};
 use crate::model::{
-    DeadLetter, Forwarding, GroupsReport, Identity, Output, Partition, Problem, ProblemReason, Record, ShardId,
-    Skipped, Slot, TopicShape,
+    Coverage, DeadLetter, Forwarding, GroupsReport, Identity, Output, Partition, Problem, ProblemReason, Record, ShardId, Skipped, Slot, TopicShape,
 };
 use crate::telemetry::Metrics;
 
@@ -51,6 +50,16 @@ pub trait Sink: Send + Sync + 'static {
     /// Moves consumer groups to where they are in the source, within the shards that are held. Records flow meanwhile.
     async fn sync_groups(&self, _held: &BTreeSet<ShardId>) -> GroupsReport {
         GroupsReport::default()
+    }
+
+    /// Whether it has a use for [`record_coverage`](Self::record_coverage).
+    fn keeps_coverage(&self) -> bool {
+        false
+    }
+
+    /// Notes how far in time a shard's committed output is complete. Called after commits, and now and then while idle.
+    async fn record_coverage(&self, _shard: ShardId, _coverage: Vec<Coverage>) -> Result<(), Problem> {
+        Ok(())
     }
 
     /// Reads a slot without disturbing its writer. The answer may be stale, so it is never restored from.

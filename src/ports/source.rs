@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{Destination, Framing, SourceLane};
 use crate::model::{
-    Forwarding, Identity, Incident, Lag, Landing, Notice, Partition, Positions, Problem, ProblemReason, Progress,
-    Remedies, ShardId, TopicShape, Watermarks,
+    Coverage, Forwarding, Identity, Incident, Lag, Landing, Notice, Partition, Positions, Problem, ProblemReason,
+    Progress, Remedies, ShardId, TopicShape, Watermarks,
 };
 use crate::telemetry::SourceMetrics;
 
@@ -93,6 +93,13 @@ pub trait Source: Send + 'static {
     /// Checks that the records up to `cut` came from where the positions say. If it fails, they are not committed.
     fn confirm(&mut self, _shard: ShardId, _cut: &Watermarks) -> BoxFuture<'static, Result<(), Problem>> {
         future::ok(()).boxed()
+    }
+
+    /// How far in time a shard's partitions are complete, for a sink that [keeps that](super::Sink::keeps_coverage). Optional.
+    ///
+    /// `cut` is durable, as is all that was acknowledged before.
+    fn coverage(&mut self, _shard: ShardId, _cut: &Watermarks) -> Vec<Coverage> {
+        Vec::new()
     }
 
     /// Advises that a lane will not be polled for some time. Optional.

@@ -5,6 +5,7 @@
 
 mod builder;
 mod claim;
+mod coverage;
 pub(crate) mod delivery;
 mod flow;
 mod groups;

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::claim::Claimant;
+use super::coverage::Herald;
 use super::flow::{Flow, Refused, SetAside};
 use super::machine::{Effect, Ending, Input, Machine, Movement, Step};
 use super::origin::OpenError;
@@ -44,6 +45,7 @@ pub(super) struct Driver<S: Source> {
     skipped: Skipped,
     cut_began: Instant,
     cut: Watermarks,
+    herald: Herald,
     refused: Refused,
     origin: Arc<Origin>,
     /// What the commit in hand adds, to be told once it is durable.
@@ -72,6 +74,7 @@ impl<S: Source> Driver<S> {
             known: (ShardStatus::default(), Instant::now()),
             cut_began: Instant::now(),
             cut: Watermarks::new(),
+            herald: Herald::new(),
             refused: Refused::new(),
             origin: Arc::default(),
             uncommitted: Movement::default(),
@@ -316,7 +319,9 @@ impl<S: Source> Driver<S> {
     async fn take_cut(&mut self, ending: Option<Ending>) -> Result<Input, Problem> {
         let shard = self.grant.shard;
         self.cut = self.session.as_mut().map(|session| std::mem::take(&mut session.flow().moved)).unwrap_or_default();
+        self.herald.note_cut(!self.cut.is_empty(), ending.is_some());
         if self.cut.is_empty() {
+            self.herald.tell(&self.shared, shard, &self.cut).await;
             self.schedule_cut();
             let is_caught_up =
                 self.session.as_ref().is_some_and(|session| session.is_examined && session.source.lag.records == 0);
@@ -348,6 +353,9 @@ impl<S: Source> Driver<S> {
         let outcome = writer.commit(checkpoint.encode()).await;
         if is_claim && outcome == CommitOutcome::Committed {
             writer.claimed(checkpoint.epoch).await;
+        }
+        if !is_claim && outcome == CommitOutcome::Committed {
+            self.herald.tell(&self.shared, self.grant.shard, &self.cut).await;
         }
         self.has_cut = true;
         self.schedule_cut();

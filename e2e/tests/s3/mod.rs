@@ -7,4 +7,5 @@ mod contract;
 mod drift;
 mod reading;
 mod recovery;
+mod restore;
 mod writing;

@@ -70,6 +70,11 @@ impl Invalid {
         );
         self.require(prefix.is_none_or(is_prefix), path, fault);
     }
+
+    fn staging_prefix(&mut self, path: &str, prefix: Option<&str>) {
+        let fault = format!("must have 1 to {LONGEST_PREFIX} bytes, and no leading slash");
+        self.require(prefix.is_none_or(|prefix| !prefix.is_empty() && is_key_start(prefix)), path, fault);
+    }
 }
 
 fn is_key_start(prefix: &str) -> bool {
@@ -104,6 +109,8 @@ fn source(source: &S3SourceSpec, found: &mut Invalid) {
     for topic in source.restore.iter().flat_map(|restore| restore.topics.iter().flatten()) {
         found.topic_name(&at(".restore.topics"), topic);
     }
+    let staging_prefix = source.restore.as_ref().and_then(|restore| restore.staging_prefix.as_deref());
+    found.staging_prefix(&at(".restore.stagingPrefix"), staging_prefix);
 }
 
 fn sink(sink: &S3SinkSpec, found: &mut Invalid) {
@@ -127,11 +134,7 @@ fn sink(sink: &S3SinkSpec, found: &mut Invalid) {
     if let Err(cause) = sink.path() {
         found.add(&at(".path"), cause);
     }
-    found.require(
-        sink.staging_prefix.as_deref().is_none_or(|prefix| !prefix.is_empty() && is_key_start(prefix)),
-        &at(".stagingPrefix"),
-        format!("must have 1 to {LONGEST_PREFIX} bytes, and no leading slash"),
-    );
+    found.staging_prefix(&at(".stagingPrefix"), sink.staging_prefix.as_deref());
     found.require(sink.state_directory() != sink.directory(), &at(".stagingPrefix"), "cannot be the files' own prefix");
     found.within(&at(".targetFileBytes"), sink.target_file_bytes, &FILE_SIZES);
     let is_class =

@@ -139,6 +139,10 @@ fn s3_sections_are_checked_against_each_other() {
         (fault(topic, "{s3: {bucket: b, endpoint: \"http://me:pw@host\"}}"), "with no login in it"),
         (fault("{s3: {bucket: a, include: [\"[\"]}}", "{stdout: {}}"), "spec.source.s3.include: error parsing glob"),
         (fault("{s3: {bucket: a, csv: {}}}", "{stdout: {}}"), "csv: needs format: Csv"),
+        (
+            fault("{s3: {bucket: a, format: Envelope, restore: {stagingPrefix: /a}}}", "{stdout: {}}"),
+            "restore.stagingPrefix: must have",
+        ),
     ] {
         assert!(message.contains(expected), "`{message}` lacks `{expected}`");
     }

@@ -2,6 +2,7 @@
 
 mod bucket;
 mod client;
+mod coverage;
 mod errors;
 mod sink;
 mod source;

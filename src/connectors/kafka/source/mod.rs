@@ -8,6 +8,7 @@ mod position;
 mod reader;
 mod shard;
 mod survey;
+mod trail;
 mod turns;
 
 use std::collections::BTreeMap;
@@ -25,7 +26,9 @@ use super::blocking;
 use super::client::Settings;
 use super::cluster::Cluster;
 use crate::api::{KafkaSourceSpec, Position, Secrets, TopicSelection};
-use crate::model::{Forwarding, Landing, Partition, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks};
+use crate::model::{
+    Coverage, Forwarding, Landing, Partition, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks,
+};
 use crate::ports::{Framing, Lifecycle, Source, SourceContext, SourceEvent, SourceStatus};
 
 /// Reads committed records from Kafka topics, with a lane for each partition. It joins no consumer group.
@@ -172,6 +175,10 @@ impl Source for KafkaSource {
             })
         })
         .boxed()
+    }
+
+    fn coverage(&mut self, shard: ShardId, cut: &Watermarks) -> Vec<Coverage> {
+        self.reader.get().map(|reader| reader.coverage(shard, cut)).unwrap_or_default()
     }
 
     fn pause(&mut self, lane: &Partition) -> Result<(), Problem> {

@@ -17,7 +17,9 @@ use super::position::Restored;
 use super::shard::{Events, LaneControl, ShardReader};
 use super::survey::{Survey, Surveyor};
 use super::turns::{self, Contender};
-use crate::model::{Partition, Positions, Problem, ProblemReason, Remedies, ShardId, shard_of_partition};
+use crate::model::{
+    Coverage, Partition, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks, shard_of_partition,
+};
 use crate::ports::{SourceContext, SourceEvent, SourceStatus};
 
 /// What one fetching lane is charged under librdkafka: its queue, and one more fetch that has been decompressed.
@@ -145,11 +147,22 @@ impl Reader {
             }
             reader.is_started = true;
             reader.inspect(&self.survey, || self.surveyor.request(started.clone()), events);
+            reader.mark_ends(&self.survey);
             if is_complete && all_decided && !std::mem::replace(&mut reader.drained, true) {
                 events.push(SourceEvent::Drained(*shard));
             }
         }
         Ok(())
+    }
+
+    pub(super) fn coverage(&self, shard: ShardId, cut: &Watermarks) -> Vec<Coverage> {
+        let Some(reader) = self.shards.get(&shard).filter(|reader| reader.is_started) else { return Vec::new() };
+        // A held partition's topic is told of too, so that a restore knows when it was recreated.
+        let seen = self.work.get(&shard).into_iter().flatten().filter_map(|partition| {
+            let topic = Arc::clone(self.survey.sightings.get(&*partition.topic)?);
+            Some(Coverage { partition: partition.clone(), topic, reach: None })
+        });
+        reader.lanes.values().filter_map(|lane| lane.coverage(cut)).chain(seen).collect()
     }
 
     fn is_complete(&self) -> bool {

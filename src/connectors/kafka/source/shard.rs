@@ -9,7 +9,10 @@ use super::bounds::Bounds;
 use super::lane::KafkaLane;
 use super::position::Restored;
 use super::survey::Survey;
-use crate::model::{Incident, IncidentReason, Lag, Notice, Partition, Problem, Remedies, ShardId, Skipped};
+use super::trail::Trail;
+use crate::model::{
+    Coverage, Incident, IncidentReason, Lag, Notice, Partition, Problem, Reach, Remedies, ShardId, Skipped, Watermarks,
+};
 use crate::ports::{ShardStatus, SourceEvent};
 
 const FAULT_RETRY: Duration = Duration::from_secs(2);
@@ -38,6 +41,7 @@ pub(super) struct LaneControl {
     pub(super) turn_began: Instant,
     pub(super) is_settled: bool,
     caught_up_millis: i64,
+    trail: Trail,
     /// The survey that will say what the partition has, now that it lacks the next offset.
     awaited_survey: Option<u64>,
 }
@@ -51,6 +55,13 @@ impl LaneControl {
             .ranges
             .get(&self.fetcher.partition)
             .map_or(0, |range| u64::try_from(range.end.min(self.fetcher.stop) - next).unwrap_or(0))
+    }
+
+    pub(super) fn coverage(&self, cut: &Watermarks) -> Option<Coverage> {
+        let partition = self.fetcher.partition.clone();
+        let position = cut.get(&partition).copied().unwrap_or(self.acknowledged);
+        let reach = Reach { time: self.trail.time_of(position), is_final: position >= self.fetcher.stop };
+        Some(Coverage { partition, topic: self.trail.topic.clone()?, reach: Some(reach) })
     }
 
     pub(super) fn may_fetch(&self, survey: &Survey) -> bool {
@@ -151,6 +162,7 @@ impl ShardReader {
             turn_began: Instant::now(),
             is_settled: false,
             caught_up_millis: 0,
+            trail: Trail::default(),
             awaited_survey: None,
         };
         self.lanes.insert(partition.clone(), control);
@@ -218,6 +230,19 @@ impl ShardReader {
             self.held.insert(partition.clone(), incident);
             self.lanes[&partition].fetcher.stop();
             events.push(SourceEvent::LaneRevoked(self.shard, partition));
+        }
+    }
+
+    /// Notes where each lane's partition ends, if its topic is still the one that the lane reads.
+    pub(super) fn mark_ends(&mut self, survey: &Survey) {
+        for (partition, lane) in &mut self.lanes {
+            if let Some(topic) = survey.sightings.get(&*partition.topic).filter(|it| it.shape.id == lane.topic_id) {
+                lane.trail.topic = Some(Arc::clone(topic));
+                let is_lost = matches!(lane.fetcher.progress().fault, Some((Fault::OutOfRange(_), _)));
+                if let Some(end) = survey.written.get(partition).filter(|_| !is_lost) {
+                    lane.trail.mark(*end, survey.began, lane.acknowledged);
+                }
+            }
         }
     }
 

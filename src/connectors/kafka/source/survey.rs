@@ -5,18 +5,22 @@ use std::ops::Range;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
+use rdkafka::Offset;
 
-use super::super::cluster::{Cluster, Configs, partitions_of};
+use super::super::cluster::{Cluster, Configs, End, Offsets, partitions_of};
 use super::super::ffi::Description;
 use super::Plan;
-use crate::model::{Partition, Problem, ProblemReason, ShardId, TopicShape, shard_of_partition};
+use crate::model::{Partition, Problem, ProblemReason, ShardId, Sighting, TopicShape, shard_of_partition};
 use crate::ports::Destination;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Listing every topic of a large cluster is costly, so a pattern is matched less often.
 const LISTING_INTERVAL: Duration = Duration::from_secs(5);
 const CONFIGS_RETRY: Duration = Duration::from_secs(10);
+/// A backup reads them again this often, to record changes.
+const CONFIGS_REFRESH: Duration = Duration::from_secs(60);
 
 /// The settings that decide what a topic keeps and takes.
 const COPIED_CONFIGS: [&str; 8] = [
@@ -42,6 +46,11 @@ pub(super) struct Survey {
     /// For the partitions of the shards that were asked about, up to the last stable offset.
     pub(super) ranges: BTreeMap<Partition, Range<i64>>,
     pub(super) problems: Vec<Problem>,
+    pub(super) began: Timestamp,
+    /// For a backup only: the same partitions' high watermarks, so that an open transaction counts as yet to be read.
+    pub(super) written: Offsets,
+    /// For a backup only.
+    pub(super) sightings: BTreeMap<String, Arc<Sighting>>,
 }
 
 impl Survey {
@@ -67,7 +76,16 @@ impl Surveyor {
         let (requests, received) = mpsc::channel();
         let latest = Arc::new(Mutex::new(Arc::new(Survey::default())));
         let published = Arc::clone(&latest);
-        let mut work = Work { cluster, plan, shard_count, destination, listing: None, configs: BTreeMap::new() };
+        let mut work = Work {
+            cluster,
+            plan,
+            shard_count,
+            destination,
+            listing: None,
+            configs: BTreeMap::new(),
+            uncommitted: None,
+            sightings: BTreeMap::new(),
+        };
         std::thread::Builder::new().name("kafka-survey".to_owned()).spawn(move || {
             let mut request = (0, BTreeSet::new());
             loop {
@@ -105,11 +123,14 @@ struct Work {
     listing: Option<(Instant, Vec<String>)>,
     /// By topic id.
     configs: BTreeMap<String, (Instant, Result<Configs, Problem>)>,
+    /// Sees open transactions.
+    uncommitted: Option<Cluster>,
+    sightings: BTreeMap<String, Arc<Sighting>>,
 }
 
 impl Work {
     fn survey(&mut self, (number, shards): &(u64, BTreeSet<ShardId>)) -> Result<Survey, Problem> {
-        let cluster_id = self.cluster.id()?;
+        let (began, cluster_id) = (Timestamp::now(), self.cluster.id()?);
         let names = match self.listing.take() {
             Some((listed, names)) if listed.elapsed() < LISTING_INTERVAL && !names.is_empty() => {
                 self.listing.insert((listed, names)).1.clone()
@@ -129,7 +150,7 @@ impl Work {
             ));
         }
 
-        let mut survey = Survey { answers: *number, cluster_id: Some(cluster_id), ..Survey::default() };
+        let mut survey = Survey { answers: *number, cluster_id: Some(cluster_id), began, ..Survey::default() };
         if names.is_empty() {
             survey.problems.push(self.plan.no_match(&self.cluster));
         }
@@ -155,13 +176,40 @@ impl Work {
             }),
         );
         survey.ranges = self.cluster.ranges(&led)?;
+        if self.is_backup() {
+            self.add_coverage(&mut survey, &led)?;
+        }
         Ok(survey)
+    }
+
+    /// Whether the sink keeps the topics' settings other than by making topics of its own.
+    fn is_backup(&self) -> bool {
+        self.destination.keeps_topic_configs && self.destination.kafka.is_none()
+    }
+
+    fn add_coverage(&mut self, survey: &mut Survey, partitions: &[Partition]) -> Result<(), Problem> {
+        let uncommitted = match &self.uncommitted {
+            Some(cluster) => cluster,
+            None => {
+                self.uncommitted.insert(Cluster::new(&self.cluster.settings, &self.plan.group, End::HighWatermark)?)
+            }
+        };
+        survey.written = uncommitted.offsets(partitions, Offset::End)?;
+        let sighting = |(topic, shape): (&String, &TopicShape)| {
+            let known = self.sightings.get(topic).filter(|known| known.shape == *shape).cloned();
+            (topic.clone(), known.unwrap_or_else(|| Arc::new(Sighting { shape: shape.clone(), since: survey.began })))
+        };
+        survey.sightings = survey.shapes.iter().map(sighting).collect();
+        self.sightings.clone_from(&survey.sightings);
+        Ok(())
     }
 
     fn shapes(&mut self, topics: &BTreeMap<String, Description>) -> Result<BTreeMap<String, TopicShape>, Problem> {
         let ids: BTreeSet<&String> = topics.values().map(|description| &description.id).collect();
-        self.configs
-            .retain(|id, (read, configs)| ids.contains(id) && (configs.is_ok() || read.elapsed() < CONFIGS_RETRY));
+        let kept_for = if self.is_backup() { CONFIGS_REFRESH } else { Duration::MAX };
+        self.configs.retain(|id, (read, configs)| {
+            ids.contains(id) && read.elapsed() < if configs.is_ok() { kept_for } else { CONFIGS_RETRY }
+        });
         // Unless the sink keeps them, the permission to read them is not needed.
         let wanted = topics.iter().filter(|(_, description)| {
             self.destination.keeps_topic_configs && !self.configs.contains_key(&description.id)

@@ -20,8 +20,9 @@ use self::protocol::{Committer, SlotKeys, Takeover};
 use self::writer::Writer;
 use super::bucket::Bucket;
 use super::client::Settings;
+use super::coverage::{self, NOTE_NAME};
 use crate::api::{FileFormat, PathTemplate, S3SinkSpec, Secrets, as_directory};
-use crate::model::{Problem, ProblemReason, Slot, TopicShape};
+use crate::model::{Coverage, Problem, ProblemReason, ShardId, Slot, TopicShape};
 use crate::ports::{Destination, Opened, Sink, SinkSettings};
 use crate::telemetry::Metrics;
 
@@ -130,6 +131,15 @@ impl Sink for S3Sink {
     async fn prepare(&self, topic: &str, shape: &TopicShape) -> Result<(), Problem> {
         self.layout.shapes.lock().insert(topic.to_owned(), shape.clone());
         Ok(())
+    }
+
+    fn keeps_coverage(&self) -> bool {
+        self.layout.format == FileFormat::Envelope
+    }
+
+    async fn record_coverage(&self, shard: ShardId, coverage: Vec<Coverage>) -> Result<(), Problem> {
+        let key = format!("{}{shard}/{NOTE_NAME}", self.state_prefix);
+        coverage::record(self.bucket.as_ref(), &key, &self.layout.prefix, coverage).await
     }
 
     async fn look(&self, slot: Slot) -> Result<Option<Vec<u8>>, Problem> {

@@ -10,6 +10,8 @@ use super::super::store::{LARGEST_STATE_BYTES, ObjectStore, Version};
 use crate::model::{Problem, ProblemReason, Slot, Stored};
 use crate::ports::CommitOutcome;
 
+/// The manifest's name in a slot's directory.
+pub(crate) const MANIFEST_NAME: &str = "manifest";
 const MANIFEST_OVERHEAD_BYTES: usize = 128;
 const WRITE_TRIES: usize = 2;
 const CONCURRENT_DIRECTORIES: usize = 8;
@@ -19,7 +21,7 @@ pub(crate) struct Manifest {
     /// Differs in every write, so that a writer can tell its own from any other's.
     nonce: String,
     /// Committed, and perhaps not yet published.
-    pending: Vec<PendingFile>,
+    pub(crate) pending: Vec<PendingFile>,
     document: Option<Value>,
 }
 
@@ -46,7 +48,7 @@ impl SlotKeys {
     }
 
     fn manifest(&self) -> String {
-        format!("{}manifest", self.0)
+        format!("{}{MANIFEST_NAME}", self.0)
     }
 
     /// What the keys of an epoch's staged files start with. A lower epoch's sort before it.

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::{BoxFuture, FutureExt};
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -15,11 +17,12 @@ use super::lane::S3Lane;
 use super::pipe::{LaneState, Pipe, Route};
 use super::position::{POSITION_KEY, Position};
 use super::reader::{Halt, Reader};
+use super::restore::Pin;
 use crate::api::FileFormat;
 use crate::format::parquet;
 use crate::model::{
-    Identity, Incident, IncidentReason, Partition, Positions, Problem, ProblemReason, Progress, Remedies, ShardId,
-    TopicShape,
+    Identity, Incident, IncidentReason, Notice, Partition, Positions, Problem, ProblemReason, Progress, Remedies,
+    ShardId, TopicShape,
 };
 use crate::ports::{ShardStatus, SourceContext, SourceEvent, SourceStatus};
 
@@ -33,7 +36,8 @@ pub(super) struct Backfill {
     turns: Arc<Semaphore>,
     pub(super) census: watch::Receiver<Census>,
     census_trouble: Trouble,
-    _census_task: AbortOnDropHandle<()>,
+    census_task: AbortOnDropHandle<()>,
+    notices: Vec<Notice>,
     pub(super) bounds: Option<Bounds>,
     pub(super) started: BTreeMap<ShardId, Started>,
     topics: Arc<BTreeMap<String, TopicShape>>,
@@ -75,7 +79,8 @@ impl Backfill {
             context,
             census,
             census_trouble,
-            _census_task: AbortOnDropHandle::new(task),
+            census_task: AbortOnDropHandle::new(task),
+            notices: Vec::new(),
             bounds: None,
             started: BTreeMap::new(),
             topics: Arc::default(),
@@ -84,6 +89,22 @@ impl Backfill {
 
     pub(super) fn shards(&self) -> u16 {
         self.context.shards
+    }
+
+    /// The bounds of a restore. `None` if this is not one.
+    pub(super) fn pin(&self) -> Option<BoxFuture<'static, Result<Value, Problem>>> {
+        let request = self.reading.restore.clone()?;
+        Some(request.pin(Arc::clone(&self.catalog), self.shards(), Arc::clone(&self.census_trouble)).boxed())
+    }
+
+    /// The pin takes the place of the census, which would count what the backup has added since.
+    pub(super) fn adopt_pin(&mut self, pin: Pin) {
+        if self.reading.pin.as_ref().is_none_or(|known| !known.is_like(&pin)) {
+            self.census_task.abort();
+            (self.census, self.census_trouble) = (watch::channel(pin.census(self.shards())).1, Trouble::default());
+            self.notices.clone_from(&pin.notices);
+            Arc::make_mut(&mut self.reading).pin = Some(Arc::new(pin));
+        }
     }
 
     pub(super) fn seek(&mut self, shard: ShardId, positions: &Positions, remedies: &Remedies) -> Result<(), Problem> {
@@ -104,9 +125,12 @@ impl Backfill {
         };
         pipe.state.lock().latest.end = position.clone();
         // Until an Envelope file names a topic, there are no records and so there must be no target.
-        let (topic, partitions) = match self.reading.is(FileFormat::Envelope) {
-            true => ("(listing)", 0),
-            false => (self.catalog.bucket.settings.bucket.as_str(), self.context.shards.into()),
+        let route = match self.reading.is(FileFormat::Envelope) {
+            true => Route::listing(shard),
+            false => Route {
+                partition: Partition::new(self.catalog.bucket.settings.bucket.as_str(), shard.0.into()),
+                shape: TopicShape::with_partitions(self.context.shards.into()),
+            },
         };
         let mut reader = Reader {
             shard,
@@ -120,10 +144,7 @@ impl Backfill {
             },
             pipe,
             remedies: remedies.clone(),
-            route: Arc::new(Route {
-                partition: Partition::new(topic, shard.0.into()),
-                shape: TopicShape::with_partitions(partitions),
-            }),
+            route: Arc::new(route),
             position,
         };
         let turns = Arc::clone(&self.turns);
@@ -151,7 +172,7 @@ impl Backfill {
     }
 
     pub(super) fn poll_events(&mut self) -> Vec<SourceEvent<S3Lane>> {
-        let mut events = Vec::new();
+        let mut events: Vec<_> = self.notices.drain(..).map(SourceEvent::Notice).collect();
         for (shard, started) in &mut self.started {
             let mut state = started.pipe.state.lock();
             events.extend(state.notices.drain(..).map(SourceEvent::Notice));

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::catalog::{Catalog, Trouble, topic_of};
+use super::catalog::{Catalog, Trouble};
 use crate::model::{Problem, ProblemReason, ShardId};
 
 const RECOUNT_WHILE_EMPTY: std::time::Duration = std::time::Duration::from_secs(10);
@@ -30,30 +30,25 @@ pub(super) struct Census {
 pub(super) async fn take(catalog: Arc<Catalog>, shards: u16, trouble: Trouble, census: watch::Sender<Census>) {
     loop {
         let (mut pages, mut listed) = (catalog.pages(None, &trouble), 0);
-        let mut absent: BTreeSet<&str> = catalog.topics.iter().flatten().map(String::as_str).collect();
         let mut totals = BTreeMap::<ShardId, (u64, u64)>::new();
         while let Some(page) = pages.next().await {
             listed += page.len();
             for (shard, entry) in page.iter().filter_map(|entry| Some((catalog.shard_of(entry, shards)?, entry))) {
                 let (objects, bytes) = totals.entry(shard).or_default();
                 (*objects, *bytes) = (*objects + 1, bytes.saturating_add(entry.size));
-                absent.remove(topic_of(&entry.key).unwrap_or_default());
             }
             census.send_modify(|census| census.has_listed = true);
-            // A restore does not start while a topic that it names may be misspelt.
-            if absent.is_empty() && !totals.is_empty() {
+            if !totals.is_empty() {
                 census.send_modify(|census| (census.totals, census.emptiness) = (totals.clone(), None));
             }
         }
         if !census.borrow().totals.is_empty() {
             return census.send_modify(|census| census.is_complete = true);
         }
-        let why = if let Some(topic) = absent.first() {
-            format!(" for topic {topic}, which restore.topics names")
-        } else if listed == 0 {
+        let why = if listed == 0 {
             String::new()
         } else {
-            format!(": its {listed} keys are all empty, markers, or left out by include, exclude or restore")
+            format!(": its {listed} keys are all empty, markers, or left out by include or exclude")
         };
         let emptiness = catalog.bucket.problem(
             ProblemReason::SourceEmpty,

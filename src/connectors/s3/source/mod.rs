@@ -9,6 +9,7 @@ mod object;
 mod pipe;
 mod position;
 mod reader;
+mod restore;
 
 use std::io::BufRead;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use self::catalog::Catalog;
 use self::census::Bounds;
 pub use self::lane::{S3Batch, S3Lane};
 use self::position::{POSITION_KEY, Position};
+use self::restore::{Pin, Request};
 use super::bucket::Bucket;
 use super::client::Settings;
 use crate::api::{FileFormat, S3SourceSpec, Secrets};
@@ -47,6 +49,9 @@ struct Reading {
     /// Stands for the settings that decide where records begin. Encoding and types are not among them, so they can be mended.
     framing_id: String,
     until_millis: Option<i64>,
+    restore: Option<Request>,
+    /// What a restore takes, once that has been decided.
+    pin: Option<Arc<Pin>>,
     verifies: bool,
 }
 
@@ -84,6 +89,8 @@ impl S3Source {
             text: TextOptions::of(spec, 0),
             custom_framer: None,
             until_millis: spec.restore.as_ref().and_then(|restore| restore.until).map(|until| until.as_millisecond()),
+            restore: Request::of(spec),
+            pin: None,
             verifies: spec.verify.unwrap_or(true),
         };
         Ok(Self {
@@ -135,6 +142,9 @@ impl Source for S3Source {
     }
 
     fn resolve_bounds(&mut self, stored: Value) -> BoxFuture<'static, Result<Value, Problem>> {
+        if let Some(pinning) = self.backfill.get().filter(|_| stored.is_null()).and_then(Backfill::pin) {
+            return pinning;
+        }
         let known = self.backfill.active().map(|backfill| (backfill.census.clone(), usize::from(backfill.shards())));
         let resolve = async move {
             let (mut census, shards) = known?;
@@ -157,6 +167,9 @@ impl Source for S3Source {
         let damaged = |error: serde_json::Error| {
             Problem::new(ProblemReason::Retrying, format!("the origin's bounds are damaged: {error}"))
         };
+        if let Some(pin) = Pin::of(bounds).map_err(damaged)? {
+            self.backfill.active()?.adopt_pin(pin);
+        }
         self.backfill.active()?.bounds = Some(Bounds::deserialize(bounds).map_err(damaged)?);
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::api::FileFormat;
 use crate::format::envelope::{EnvelopeFramer, FileHeader};
 use crate::format::parquet::ParquetFramer;
 use crate::format::{decompressed, text_framer};
-use crate::model::{IncidentReason, Notice, Partition, Record, Skipped, TopicShape};
+use crate::model::{IncidentReason, Notice, Record, Skipped};
 use crate::ports::{FrameError, RecordError, RecordFramer};
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -59,7 +59,10 @@ impl Reader {
             Err(error) => return self.fail(entry, &gauge, &error.for_the_file()).map(|end| end.unwrap_or(End::Done)),
         };
         if let Some(header) = &header {
-            self.route = Arc::new(route(header));
+            let Some(header) = self.at_pinned_time(header.clone()) else {
+                return self.step(None, |position| finish(position, entry)).map(|()| End::Done);
+            };
+            self.route = Arc::new(Route::of(&header));
         }
         // Compressed text cannot be entered in the middle, so what was read before is framed again.
         for _ in 0..if self.reading.is(FileFormat::Parquet) { 0 } else { self.records_passed() } {
@@ -175,7 +178,11 @@ impl Reader {
     fn send(&mut self, mut chunk: Chunk, gauge: &Gauge) -> Result<(), Halt> {
         chunk.marks.end = self.position.clone();
         chunk.marks.received = self.position.open.as_ref().map_or(0, |_| gauge.received.load(Ordering::Relaxed));
-        if chunk.marks.end.offset > chunk.marks.start.offset { Ok(self.pipe.send(chunk)?) } else { Ok(()) }
+        if chunk.marks.end.offset > chunk.marks.start.offset {
+            Ok(self.pipe.send(self.rerouted(chunk))?)
+        } else {
+            Ok(())
+        }
     }
 
     /// Handles a framer's error. `None` means that it was skipped, and the object goes on.
@@ -225,12 +232,4 @@ fn pass_record(position: &mut Position) {
 fn finish(position: &mut Position, entry: &Entry) {
     (position.cursor, position.open) = (Some(entry.key.clone()), None);
     position.done.add(entry);
-}
-
-fn route(header: &FileHeader) -> Route {
-    let mut configs = header.configs.clone();
-    // Restored records keep their timestamps, so the old retention could delete them as soon as they arrived.
-    configs.extend(["retention.ms", "retention.bytes"].map(|name| (name.to_owned(), "-1".to_owned())));
-    let shape = TopicShape { id: header.topic_id.clone(), partitions: header.partitions, configs: Ok(configs) };
-    Route { partition: Partition::new(header.topic.as_str(), header.partition), shape }
 }

@@ -8,7 +8,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::download::Ended;
 use super::position::{Passed, Position};
-use crate::model::{Incident, Notice, Partition, Record, Skip, TopicShape};
+use crate::format::envelope::FileHeader;
+use crate::model::{Incident, Notice, Partition, Record, ShardId, Skip, TopicShape};
 use crate::ports::RecordError;
 
 /// The reading thread waits while this much is queued.
@@ -20,6 +21,21 @@ const RECORD_OVERHEAD_BYTES: usize = size_of::<Record<'static>>() + 32;
 pub(super) struct Route {
     pub(super) partition: Partition,
     pub(super) shape: TopicShape,
+}
+
+impl Route {
+    /// For chunks with no records. It needs no target.
+    pub(super) fn listing(shard: ShardId) -> Self {
+        Self { partition: Partition::new("(listing)", shard.0.into()), shape: TopicShape::with_partitions(0) }
+    }
+
+    pub(super) fn of(header: &FileHeader) -> Self {
+        let mut configs = header.configs.clone();
+        // Restored records keep their timestamps, so the old retention could delete them as soon as they arrived.
+        configs.extend(["retention.ms", "retention.bytes"].map(|name| (name.to_owned(), "-1".to_owned())));
+        let shape = TopicShape { id: header.topic_id.clone(), partitions: header.partitions, configs: Ok(configs) };
+        Self { partition: Partition::new(header.topic.as_str(), header.partition), shape }
+    }
 }
 
 /// Records from one object.

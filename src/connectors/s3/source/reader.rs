@@ -50,7 +50,11 @@ impl Reader {
         }
         // A listing may be hours old by the time that it has been read, so it is repeated until it has nothing new.
         while self.read_listing()? {}
-        let adopted = if self.reading.verifies { self.verify()? } else { None };
+        self.announce_topics()?;
+        let adopted = match self.account_for_pin()? {
+            None if self.reading.verifies => self.verify()?,
+            accounted => accounted,
+        };
         self.step(adopted, |position| position.finished = true)
     }
 
@@ -68,9 +72,7 @@ impl Reader {
                 (entry, bytes)
             }))
         };
-        let objects =
-            self.network.catalog.objects(self.shard, self.shards, self.position.cursor.clone(), &self.network.trouble);
-        let mut objects = objects.map(prefetch).buffered(PREFETCHED_OBJECTS);
+        let mut objects = self.objects(self.position.cursor.clone()).map(prefetch).buffered(PREFETCHED_OBJECTS);
         while let Some(fetched) = self.network.wait(objects.next())? {
             let (entry, bytes) = fetched.map_err(|_| Ended)?;
             self.read(entry, bytes)?;
@@ -105,7 +107,7 @@ impl Reader {
     /// Lists the keys behind the cursor again, and compares them with those that were read.
     fn verify(&mut self) -> Result<Option<Skip>, Halt> {
         let (mut found, mut newest) = (Tally::default(), BTreeSet::new());
-        let mut objects = self.network.catalog.objects(self.shard, self.shards, None, &self.network.trouble);
+        let mut objects = self.objects(None);
         while let Some(entry) =
             self.network.wait(objects.next())?.filter(|entry| Some(&entry.key) <= self.position.cursor.as_ref())
         {
@@ -154,6 +156,6 @@ impl Reader {
         change(&mut self.position);
         self.position.offset += 1;
         chunk.marks.end = self.position.clone();
-        Ok(self.pipe.send(chunk)?)
+        Ok(self.pipe.send(self.rerouted(chunk))?)
     }
 }

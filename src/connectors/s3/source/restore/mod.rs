@@ -1,0 +1,100 @@
+//! A restore from a backup that may still be written. What it takes is pinned once, in the origin.
+
+mod moment;
+mod pinning;
+mod reading;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use self::moment::PinnedTopic;
+pub(super) use self::pinning::Request;
+use super::census::Census;
+use crate::model::{Notice, ShardId, shard_of_key};
+
+/// The pin's name in the origin's bounds. A restore that an earlier release began has none.
+const BOUNDS_FIELD: &str = "restore";
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Pin {
+    /// By the partition's directory. One that is not here had no file.
+    ends: BTreeMap<String, End>,
+    /// The topics that the backup's notes tell of.
+    topics: BTreeMap<String, PinnedTopic>,
+    /// Why the restore may lack records.
+    pub(super) notices: Vec<Notice>,
+    /// The topic ids that this process has said it leaves out.
+    #[serde(skip)]
+    told: Mutex<BTreeSet<String>>,
+}
+
+/// A partition's last file, and the sum of all up to it.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct End {
+    last: String,
+    files: u64,
+    bytes: u64,
+}
+
+fn directory_and_name(key: &str) -> (&str, &str) {
+    key.rsplit_once('/').unwrap_or(("", key))
+}
+
+/// The shard that has the topic's target made, even if there is no record for it: that of partition 0.
+fn home(prefix: &str, topic: &str, shards: u16) -> ShardId {
+    shard_of_key(&format!("{prefix}{topic}/0"), shards)
+}
+
+impl Pin {
+    pub(super) fn of(bounds: &Value) -> Result<Option<Self>, serde_json::Error> {
+        Option::deserialize(&bounds[BOUNDS_FIELD])
+    }
+
+    fn bounds(&self, prefix: &str, shards: u16) -> Value {
+        let homes = self.topics.keys().map(|topic| home(prefix, topic, shards));
+        let working: BTreeSet<ShardId> = self.census(shards).totals.into_keys().chain(homes).collect();
+        json!({"shards": working, BOUNDS_FIELD: self})
+    }
+
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self.ends == other.ends && self.topics == other.topics
+    }
+
+    fn holds(&self, key: &str) -> bool {
+        let (directory, name) = directory_and_name(key);
+        self.ends.get(directory).is_some_and(|end| name <= end.last.as_str())
+    }
+
+    pub(super) fn census(&self, shards: u16) -> Census {
+        let mut census = Census { has_listed: true, is_complete: true, ..Census::default() };
+        for (directory, end) in &self.ends {
+            let (files, bytes) = census.totals.entry(shard_of_key(directory, shards)).or_default();
+            (*files, *bytes) = (files.saturating_add(end.files), bytes.saturating_add(end.bytes));
+        }
+        census
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_1_pin_opens_whole_and_holds_nothing_that_came_later() {
+        let stored: Value =
+            serde_json::from_str(include_str!("../../../../../e2e/fixtures/restore-bounds-v1.json")).unwrap();
+        let pin = Pin::of(&stored).unwrap().unwrap();
+        assert_eq!(json!(pin), stored[BOUNDS_FIELD]);
+        let keys = [
+            "3/0000000001-00000000000000009999-3-0b6e1c9e52d4.envelope.zst",
+            "3/0000000002-00000000000000009000-3-4f6a8a319c7d.envelope.zst",
+            "3/0000000003-00000000000000000000-3-0b6e1c9e52d4.envelope.zst",
+            "2/0000000001-00000000000000000000-2-0b6e1c9e52d4.envelope.zst",
+        ];
+        assert_eq!(keys.map(|key| pin.holds(&format!("backup/orders/{key}"))), [true, true, false, false]);
+        assert!(Pin::of(&json!({"shards": [0]})).unwrap().is_none());
+    }
+}
