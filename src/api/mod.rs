@@ -34,7 +34,7 @@ pub(crate) use revision::{INSPECT_ANNOTATION, Revision, WorkerLayout};
 pub(crate) use s3::as_directory;
 pub use s3::{
     AssumeRole, CellType, CsvOptions, Encryption, FileCompression, FileFormat, Restore, S3Connection, S3Credentials,
-    S3SinkSpec, S3SourceSpec, S3Tls, STATE_DIRECTORY, SplitBy, TextEncoding, glob_set,
+    S3SinkSpec, S3SourceSpec, S3Tls, STATE_DIRECTORY, SplitBy, TextEncoding, Watch, glob_set,
 };
 pub use sasl::{Sasl, SaslMechanism};
 pub use shape::{

@@ -1,6 +1,7 @@
 //! The S3 sections of the spec.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use jiff::Timestamp;
@@ -8,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ByteSize, MetadataField, ParquetOptions, PathTemplate, PayloadSpec, SchemaRegistry, Secret, TextValue, TimeFrom,
-    fixed,
+    ByteSize, MetadataField, ParquetOptions, PathTemplate, PayloadSpec, SchemaRegistry, Secret, Span, TextValue,
+    TimeFrom, fixed,
 };
 
 /// The directory under a sink's prefix that holds its manifests and staged files.
@@ -86,8 +87,8 @@ macro_rules! s3_section {
 }
 
 s3_section! {
-    /// Reads every object under a prefix once, and then ends.
-    #[schemars(extend("x-kubernetes-validations" = (["bucket", "prefix", "include", "exclude", "splitBy", "restore"].map(fixed))))]
+    /// Reads every object under a prefix once, and then ends, unless it has `watch`.
+    #[schemars(extend("x-kubernetes-validations" = (["bucket", "prefix", "include", "exclude", "splitBy", "restore", "watch"].map(fixed))))]
     S3SourceSpec {
         /// How objects are cut into records. Gzip and zstd are told from the bytes. Default: `Ndjson`.
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,6 +111,10 @@ s3_section! {
         /// Whether each shard lists its objects again at the end, to report any that changed behind it. Default: true.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub verify: Option<bool>,
+        /// Keeps the source running, and reads each new object once, whatever its name or time. The prefix may hold up to
+        /// 1,000,000 objects to read. Fixed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub watch: Option<Watch>,
         /// Settings of the `Csv` format.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub csv: Option<CsvOptions>,
@@ -166,6 +171,22 @@ s3_section! {
         /// Asks for server-side encryption of all that is written. `encryption: {}` uses the store's own keys.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub encryption: Option<Encryption>,
+    }
+}
+
+/// How a prefix is watched.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Watch {
+    /// The pause between one listing of the prefix and the next, from 1s to 24h. Default: 1m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval: Option<Span>,
+}
+
+impl Watch {
+    /// The pause between listings.
+    pub fn interval(&self) -> Duration {
+        self.interval.map_or(Duration::from_secs(60), |span| span.0)
     }
 }
 

@@ -1,24 +1,29 @@
 //! A sink that prints records, for trying things out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tracing::warn;
 
 use crate::format::{bytes_as_json as bytes, headers_as_json};
 use crate::model::{DeadLetter, Output, Partition, Problem, ProblemReason, Record, Slot};
-use crate::ports::{CommitOutcome, Destination, Opened, Setback, Sink, SinkWriter, WriteError};
+use crate::ports::{
+    CommitOutcome, Destination, Opened, Segments, Setback, Sink, SinkWriter, StoredSegments, WriteError,
+};
 
 type Documents = Arc<Mutex<BTreeMap<Slot, Vec<u8>>>>;
+type Shelves = Arc<Mutex<BTreeMap<Slot, Segments>>>;
 
 /// Prints each record as one line of JSON. Its checkpoints end with the process.
 #[derive(Debug, Default)]
 pub struct StdoutSink {
     documents: Documents,
+    segments: Shelves,
     warned: std::sync::OnceLock<()>,
 }
 
@@ -39,14 +44,23 @@ impl Sink for StdoutSink {
         Ok(Opened {
             document: self.look(slot).await?,
             lost: Vec::new(),
-            writer: Box::new(Printer { slot, documents: Arc::clone(&self.documents) }),
+            writer: Box::new(Printer {
+                slot,
+                documents: Arc::clone(&self.documents),
+                segments: Arc::clone(&self.segments),
+            }),
         })
+    }
+
+    async fn segments(&self, slot: Slot, wanted: &BTreeSet<String>) -> Result<StoredSegments, Problem> {
+        Ok(StoredSegments::pick(self.segments.lock().get(&slot).cloned().unwrap_or_default(), wanted))
     }
 }
 
 struct Printer {
     slot: Slot,
     documents: Documents,
+    segments: Shelves,
 }
 
 #[async_trait]
@@ -70,6 +84,15 @@ impl SinkWriter for Printer {
         let mut line = to_json(&letter.record);
         line["deadLetter"] = true.into();
         print([line])
+    }
+
+    async fn add_segment(&mut self, name: &str, bytes: Bytes) -> Result<(), WriteError> {
+        self.segments.lock().entry(self.slot).or_default().insert(name.to_owned(), Bytes::copy_from_slice(&bytes));
+        Ok(())
+    }
+
+    async fn remove_segments(&mut self, names: Vec<String>) {
+        self.segments.lock().entry(self.slot).or_default().retain(|name, _| !names.contains(name));
     }
 
     async fn commit(&mut self, document: Vec<u8>) -> CommitOutcome {

@@ -57,6 +57,8 @@ pub enum ProblemReason {
     SourceEmpty,
     /// A restore is waiting for its backup.
     BackupBehind,
+    /// A watched prefix has more objects than its ledger can hold. Retrying is unlikely to help.
+    TooManyObjects,
     /// Standard output was closed. Retrying will not help.
     OutputClosed,
     /// A server does not answer.
@@ -69,7 +71,7 @@ pub enum ProblemReason {
 impl ProblemReason {
     /// Whether it is pointless to go on.
     pub fn is_fatal(self) -> bool {
-        matches!(self, Self::InvalidSpec | Self::SourceEmpty | Self::OutputClosed)
+        matches!(self, Self::InvalidSpec | Self::SourceEmpty | Self::TooManyObjects | Self::OutputClosed)
     }
 
     /// Whether it is an outage, which ends without a change to the pipeline's surroundings.

@@ -10,7 +10,7 @@ use kube::runtime::reflector::ObjectRef;
 use tokio::sync::watch;
 use tracing::{Instrument, debug, info, info_span};
 
-use super::autoscale::Scaler;
+use super::autoscale::{Load, Scaler};
 use super::controller::Context;
 use super::fleet::{Fleet, Worker, changes_grants};
 use super::link::Peer;
@@ -141,7 +141,8 @@ impl Steward<'_> {
         let scaler = self
             .scaler
             .get_or_insert_with(|| Scaler::new(pipeline.status.autoscale.clone(), provision.demand.replicas, now));
-        let load = scaler.measure(&self.fleet);
+        let watches = pipeline.spec["source"]["s3"]["watch"].is_object();
+        let load = scaler.measure(&self.fleet).map(|load| Load { is_backfill: load.is_backfill && !watches, ..load });
         if !provision.demand.is_stopped && provision.rollout.is_ok() && !pipeline.is_complete() {
             scaler.decide(&spec, load, now);
         }

@@ -4,12 +4,16 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 
-use super::{RecordError, SealedBatch, Setback};
+use super::{RecordError, SealedBatch, Setback, StoredSegments};
 use crate::model::{
-    Coverage, DeadLetter, Forwarding, GroupsReport, Identity, Output, Partition, Problem, ProblemReason, Record, ShardId, Skipped, Slot, TopicShape,
+    Coverage, DeadLetter, Forwarding, GroupsReport, Identity, Output, Partition, Problem, ProblemReason, Record,
+    ShardId, Skipped, Slot, TopicShape,
 };
 use crate::telemetry::Metrics;
+
+const NO_SEGMENTS: &str = "cannot keep the side segments that this source needs";
 
 /// Stores output and, in the same atomic act, a document that says how far the output goes.
 ///
@@ -67,6 +71,11 @@ pub trait Sink: Send + Sync + 'static {
 
     /// Fences every earlier writer of a slot, settles what it left unfinished, and then reads the slot.
     async fn open(&self, slot: Slot) -> Result<Opened, Problem>;
+
+    /// Reads the `wanted` side segments of a slot that has just been opened. Called only for a source that has some.
+    async fn segments(&self, _slot: Slot, _wanted: &BTreeSet<String>) -> Result<StoredSegments, Problem> {
+        Err(unsupported(NO_SEGMENTS).into_failure().0)
+    }
 }
 
 /// What a sink must know of its pipeline before it connects.
@@ -146,6 +155,14 @@ pub trait SinkWriter: Send + 'static {
     fn write_dead_letter(&mut self, _letter: DeadLetter<'_>) -> Result<(), WriteError> {
         Err(unsupported("has no place for dead letters"))
     }
+
+    /// Stores a side segment. It must be durable by the time that the next commit is, and may be so sooner.
+    async fn add_segment(&mut self, _name: &str, _bytes: Bytes) -> Result<(), WriteError> {
+        Err(unsupported(NO_SEGMENTS))
+    }
+
+    /// Removes side segments that no writer will need again. It may do so later, or fail to.
+    async fn remove_segments(&mut self, _names: Vec<String>) {}
 
     /// Makes all that was written durable together with `document`, or none of it, and opens the next transaction.
     async fn commit(&mut self, document: Vec<u8>) -> CommitOutcome;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::{self, BoxFuture, FutureExt};
 use serde_json::Value;
 
-use super::{Destination, Framing, SourceLane};
+use super::{Destination, Framing, Segments, SourceLane};
 use crate::model::{
     Coverage, Forwarding, Identity, Incident, Lag, Landing, Notice, Partition, Positions, Problem, ProblemReason,
     Progress, Remedies, ShardId, TopicShape, Watermarks,
@@ -89,6 +89,21 @@ pub trait Source: Send + 'static {
     /// A cut names only lanes that have given a batch, so there are no positions before the first poll. It may fall inside
     /// a lane's latest batch. The runtime lays the answer over the shard's earlier positions, key by key, and never looks inside it.
     fn checkpoint(&mut self, shard: ShardId, cut: &Watermarks) -> Result<Option<Positions>, Problem>;
+
+    /// The side segments that `positions` name. Any others are removed, unless the answer is `None`.
+    ///
+    /// It is asked of restored positions and of each cut's, so a source with segments names them all at every cut.
+    fn segment_names(&self, _positions: &Positions) -> Option<BTreeSet<String>> {
+        None
+    }
+
+    /// Takes the segments that the positions of the coming `seek` name. One that is missing or damaged is an incident.
+    fn adopt_segments(&mut self, _shard: ShardId, _segments: Segments) {}
+
+    /// The segments that the latest `checkpoint` was the first to name. They commit with it.
+    fn take_segments(&mut self, _shard: ShardId) -> Segments {
+        Segments::new()
+    }
 
     /// Checks that the records up to `cut` came from where the positions say. If it fails, they are not committed.
     fn confirm(&mut self, _shard: ShardId, _cut: &Watermarks) -> BoxFuture<'static, Result<(), Problem>> {

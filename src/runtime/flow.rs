@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::delivery::{Delivery, Stages, Stop};
 use super::parked::Parked;
+use super::trail::Trail;
 use crate::model::{
     Incident, IncidentReason, Partition, Problem, ProblemReason, Record, Remedies, ShardId, Skip, Skipped, Watermarks,
 };
@@ -36,7 +37,8 @@ pub(super) struct Flow<Lane: SourceLane> {
     /// How far each lane has got since the last cut.
     pub(super) moved: Watermarks,
     /// Records that the sink refused in an earlier session. Their lanes stop short of them.
-    refused: Refused,
+    pub(super) refused: Refused,
+    pub(super) trail: Trail,
     /// One of those has been passed. A commit now means that the next refusal does not bring the shard back before it.
     pub(super) passed_refusal: bool,
     /// What was skipped since the last cut.
@@ -59,6 +61,7 @@ impl<Lane: SourceLane> Flow<Lane> {
             writer,
             moved: Watermarks::new(),
             refused,
+            trail: Trail::default(),
             passed_refusal: false,
             skips: Vec::new(),
             set_aside: SetAside::default(),
@@ -228,14 +231,16 @@ impl<Lane: SourceLane> Flow<Lane> {
         mut records: &[Record<'_>],
     ) -> Result<Option<Stop>, WriteError> {
         let (object, first) = (batch.object(), records.first().map(|record| record.offset));
+        let place = self.trail.enter(lane, object.as_ref());
         let stop = loop {
+            let refused = self.refused.get(&place.key).map(|refused| place.in_lane(refused));
             let mut delivery = Delivery {
                 stages: &self.stages,
                 writer: self.writer.as_mut(),
                 lane,
                 object: object.as_ref(),
                 unreadable: batch.unreadable(),
-                refused: self.refused.get(lane),
+                refused: refused.as_ref(),
             };
             let bad = match delivery.deliver(records)? {
                 Some(Stop::Bad(bad)) => bad,
@@ -259,7 +264,7 @@ impl<Lane: SourceLane> Flow<Lane> {
                 }
             }
             records = &records[index + 1..];
-            self.refused.get_mut(lane).into_iter().for_each(|refused| drop(refused.remove(&bad.offset)));
+            self.refused.get_mut(&place.key).and_then(|refused| refused.remove(&(bad.offset - place.first_offset)));
             self.passed_refusal |= was_refused;
             if let Some(next) = records.first().filter(|_| was_refused) {
                 break Some(Stop::Wait(next.offset, None));

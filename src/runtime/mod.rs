@@ -19,11 +19,13 @@ mod parked;
 mod pump;
 mod session;
 mod shard;
+mod shelf;
 mod spectator;
 mod supervisor;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod trail;
 
 pub use builder::{BuildError, Limits, Outcome, PipelineBuilder};
 pub use monitor::Monitor;

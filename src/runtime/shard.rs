@@ -14,7 +14,9 @@ use super::flow::{Flow, Refused, SetAside};
 use super::machine::{Effect, Ending, Input, Machine, Movement, Step};
 use super::origin::OpenError;
 use super::session::Session;
+use super::shelf::Shelf;
 use super::supervisor::Shared;
+use super::trail::{self, Trail};
 use crate::model::{
     Action, BadRecordPolicy, Checkpoint, Floor, Grant, Incident, Notice, Origin, Positions, Problem, ProblemReason,
     Remedies, RewindReport, ShardReport, ShardState, Skipped, Slot, Stored, TimedResult, Watermarks,
@@ -38,6 +40,7 @@ pub(super) struct Driver<S: Source> {
     /// The writer between the fence and the claim. After that, the session has it.
     claimant: Option<Box<dyn SinkWriter>>,
     session: Option<Session<S>>,
+    shelf: Shelf,
     next_cut: Instant,
     has_cut: bool,
     /// How many more cuts come before their time.
@@ -67,6 +70,7 @@ impl<S: Source> Driver<S> {
             release,
             claimant: None,
             session: None,
+            shelf: Shelf::default(),
             next_cut: Instant::now(),
             has_cut: false,
             early_cuts: 0,
@@ -122,6 +126,7 @@ impl<S: Source> Driver<S> {
                 }
                 Effect::Close => {
                     tokio::task::block_in_place(|| self.claimant = None);
+                    self.shelf = Shelf::default();
                     if let Some(session) = self.session.take() {
                         session.close();
                     }
@@ -208,6 +213,9 @@ impl<S: Source> Driver<S> {
         let restoring = claimant.restore(&opened);
         self.claimant = Some(opened.writer);
         let (restored, amendment) = restoring.await?;
+        let mut positions = restored.as_ref().map(|last| last.positions.clone()).unwrap_or_default();
+        positions.extend(amendment.movement.positions.clone());
+        self.shelf = Shelf::open(&self.shared.hub, self.shared.sink.as_ref(), self.grant.shard, &positions).await?;
         self.uncommitted = amendment.movement.clone();
         Ok(Input::Restored(restored, amendment))
     }
@@ -220,6 +228,9 @@ impl<S: Source> Driver<S> {
             ..self.shared.settings.directives.remedies(&claim.rewinds, &claim.applied)
         };
         let flow = Flow::new(Arc::clone(&self.shared.stages), writer, self.refused.clone(), remedies);
+        self.shared
+            .hub
+            .call(|source| source.adopt_segments(self.grant.shard, std::mem::take(&mut self.shelf.restored)));
         self.session = Some(Session::start(&self.shared, self.grant.shard, positions, flow)?);
         (self.has_cut, self.early_cuts) = (false, RAMP_STEPS);
         self.schedule_cut();
@@ -335,6 +346,7 @@ impl<S: Source> Driver<S> {
         // Output without positions would be written again after a restart.
         let moved =
             moved?.ok_or_else(|| Problem::new(ProblemReason::InvalidSpec, "the source gave no positions for a cut"))?;
+        self.shared.hub.call(|source| self.shelf.cut(source, shard, &moved));
         confirmation.await?;
         let flow = self.session.as_mut().expect("records flow only in a session").flow();
         (self.set_aside, flow.passed_refusal) = (std::mem::take(&mut flow.set_aside), false);
@@ -350,7 +362,7 @@ impl<S: Source> Driver<S> {
             Some(session) => &mut session.flow().writer,
             None => self.claimant.as_mut().expect("a claim follows a fence"),
         };
-        let outcome = writer.commit(checkpoint.encode()).await;
+        let outcome = self.shelf.commit(writer.as_mut(), checkpoint).await;
         if is_claim && outcome == CommitOutcome::Committed {
             writer.claimed(checkpoint.epoch).await;
         }
@@ -366,14 +378,20 @@ impl<S: Source> Driver<S> {
     }
 
     fn remember(&mut self, refusal: Option<Refusal>) {
-        if let Some(Refusal { lane, record }) = refusal {
+        if let Some((refusal, session)) = refusal.zip(self.session.as_mut()) {
+            let Refusal { lane, record } = session.flow().trail.pin(refusal);
             self.refused.entry(lane).or_default().insert(record.offset, record);
         }
     }
 
     fn forget_committed_refusals(&mut self) {
+        let Some(flow) = self.session.as_mut().map(Session::flow) else { return };
+        flow.trail = Trail::default();
         self.refused.retain(|lane, refused| {
-            refused.retain(|offset, _| self.cut.get(lane).is_none_or(|next| offset >= next));
+            refused.retain(|offset, _| match trail::is_object(lane) {
+                true => flow.refused.get(lane).is_some_and(|unmet| unmet.contains_key(offset)),
+                false => self.cut.get(lane).is_none_or(|next| offset >= next),
+            });
             !refused.is_empty()
         });
     }

@@ -1,13 +1,13 @@
 //! A sink for looking at a pipeline's state without touching it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use crate::model::{Partition, Problem, ProblemReason, Record, Slot};
-use crate::ports::{CommitOutcome, Destination, Opened, Sink, SinkWriter, WriteError};
+use crate::ports::{CommitOutcome, Destination, Opened, Sink, SinkWriter, StoredSegments, WriteError};
 
 /// Reads through to the real sink, and keeps every commit in memory. It fences nobody, so another Pipeline may own the state.
 pub(crate) struct Spectator {
@@ -38,6 +38,10 @@ impl Sink for Spectator {
             lost: Vec::new(),
             writer: Box::new(Notepad { slot, documents: Arc::clone(&self.documents) }),
         })
+    }
+
+    async fn segments(&self, slot: Slot, wanted: &BTreeSet<String>) -> Result<StoredSegments, Problem> {
+        self.sink.segments(slot, wanted).await
     }
 }
 

@@ -114,7 +114,7 @@ fn the_examples_back_up_restore_archive_and_backfill() {
             .map(|key| bucket.text(key).matches(part).count())
             .sum()
     };
-    ["backup", "archive"].into_iter().for_each(apply);
+    ["backup", "archive", "watch"].into_iter().for_each(apply);
     until(
         "both copies",
         || (count("backup/", "\"offset\""), count("archive/", "\"order\"")),
@@ -130,4 +130,5 @@ fn the_examples_back_up_restore_archive_and_backfill() {
     ]);
     topic.named(format!("restored.{}", topic.name)).assert_exactly(100);
     assert_eq!(topic.named(format!("{}.replayed", topic.name)).read().len(), 100);
+    until("the watch", || topic.named(format!("{}.arrived", topic.name)).read().len(), |count| *count == 100);
 }

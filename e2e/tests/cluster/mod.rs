@@ -1,5 +1,6 @@
 //! What a user of kubectl and Helm sees.
 
+mod arrivals;
 mod bad_input;
 mod buckets;
 mod change;

@@ -8,4 +8,5 @@ mod drift;
 mod reading;
 mod recovery;
 mod restore;
+mod watch;
 mod writing;

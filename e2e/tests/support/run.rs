@@ -56,6 +56,11 @@ impl Run {
             .collect()
     }
 
+    /// How many whole lines the `stdout` sink has printed.
+    pub fn printed(&self) -> usize {
+        std::fs::read_to_string(self.directory.path().join("stdout")).unwrap().matches('\n').count()
+    }
+
     /// The values that the `stdout` sink printed.
     pub fn values(&self) -> Vec<String> {
         self.output().iter().map(|line| line["value"].as_str().unwrap().to_owned()).collect()

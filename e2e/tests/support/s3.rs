@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::{BehaviorVersion, Credentials, Region};
 use aws_sdk_s3::operation::head_object::HeadObjectOutput;
+use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
 use futures::StreamExt;
 use tokio::runtime::Runtime;
 
@@ -90,6 +91,17 @@ impl Bucket {
         RUNTIME.block_on(
             futures::stream::iter(objects).map(put).buffer_unordered(8).for_each(|put| async { drop(put.unwrap()) }),
         );
+    }
+
+    /// Starts a multipart upload. The object appears when the answer is called.
+    pub fn begin_upload(&self, key: &str, body: impl Into<Vec<u8>>) -> impl FnOnce() {
+        let begun = RUNTIME.block_on(CLIENT.create_multipart_upload().bucket(&self.name).key(key).send()).unwrap();
+        let part = CLIENT.upload_part().bucket(&self.name).key(key).set_upload_id(begun.upload_id.clone());
+        let part = RUNTIME.block_on(part.part_number(1).body(body.into().into()).send()).unwrap();
+        let part = CompletedPart::builder().part_number(1).set_e_tag(part.e_tag).build();
+        let end = CLIENT.complete_multipart_upload().bucket(&self.name).key(key).set_upload_id(begun.upload_id);
+        let end = end.multipart_upload(CompletedMultipartUpload::builder().parts(part).build());
+        move || drop(RUNTIME.block_on(end.send()).unwrap())
     }
 
     pub fn delete(&self, key: &str) {

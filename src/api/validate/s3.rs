@@ -1,15 +1,17 @@
 //! The checks of the S3 sections.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::{Invalid, is_plain_name};
 use crate::api::{
-    ByteSize, FileFormat, PipelineSpec, S3Connection, S3SinkSpec, S3SourceSpec, STATE_DIRECTORY, SplitBy, TextEncoding,
-    glob_set,
+    ByteSize, FileFormat, PipelineSpec, S3Connection, S3SinkSpec, S3SourceSpec, STATE_DIRECTORY, Span, SplitBy,
+    TextEncoding, glob_set,
 };
 
 /// One CopyObject takes 5 GB at most, and a file may pass its target by a batch.
 const FILE_SIZES: RangeInclusive<ByteSize> = ByteSize(1 << 10)..=ByteSize(4 << 30);
+const WATCH_INTERVALS: RangeInclusive<Span> = Span(Duration::from_secs(1))..=Span(Duration::from_secs(86_400));
 /// With the longest topic name, a key then stays within 1,024 bytes.
 const LONGEST_PREFIX: usize = 512;
 const LONGEST_PATH: usize = 160;
@@ -96,6 +98,14 @@ fn source(source: &S3SourceSpec, found: &mut Invalid) {
         &at(".splitBy"),
         "must be Directory for Envelope, to keep each partition's order",
     );
+    if let Some(watch) = &source.watch {
+        found.within(&at(".watch.interval"), watch.interval, &WATCH_INTERVALS);
+        found.require(
+            source.verify != Some(false),
+            &at(".verify"),
+            "cannot be false with watch, which checks every listing",
+        );
+    }
     let is_raw = [source.encoding, source.csv.as_ref().and_then(|csv| csv.encoding)].contains(&Some(TextEncoding::Raw));
     found.require(!is_raw || source.format == Some(FileFormat::Lines), &at(".encoding"), "Raw needs format: Lines");
     if let Some(csv) = &source.csv {

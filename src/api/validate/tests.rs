@@ -138,6 +138,8 @@ fn s3_sections_are_checked_against_each_other() {
         (fault(topic, "{s3: {bucket: \"s3://b/c\"}}"), "leave out s3://"),
         (fault(topic, "{s3: {bucket: b, endpoint: \"http://me:pw@host\"}}"), "with no login in it"),
         (fault("{s3: {bucket: a, include: [\"[\"]}}", "{stdout: {}}"), "spec.source.s3.include: error parsing glob"),
+        (fault("{s3: {bucket: a, watch: {interval: 10ms}}}", "{stdout: {}}"), "watch.interval: 10ms is not between 1s"),
+        (fault("{s3: {bucket: a, watch: {}, verify: false}}", "{stdout: {}}"), "verify: cannot be false with watch"),
         (fault("{s3: {bucket: a, csv: {}}}", "{stdout: {}}"), "csv: needs format: Csv"),
         (
             fault("{s3: {bucket: a, format: Envelope, restore: {stagingPrefix: /a}}}", "{stdout: {}}"),

@@ -33,7 +33,7 @@ use super::cluster::{Cluster, End};
 use super::{KafkaSource, blocking};
 use crate::api::{KafkaSinkSpec, KafkaSourceSpec, Partitioning, Secrets};
 use crate::model::{Forwarding, GroupsReport, Problem, ShardId, Slot, TopicShape};
-use crate::ports::{Destination, KafkaOutput, Opened, Sink, SinkSettings};
+use crate::ports::{Destination, KafkaOutput, Opened, Sink, SinkSettings, StoredSegments};
 use crate::telemetry::Metrics;
 
 /// Writes records and checkpoints in one Kafka transaction, with a producer for each shard.
@@ -181,6 +181,10 @@ impl Sink for KafkaSink {
             Some(groups) => groups.sync(held).await,
             None => GroupsReport::default(),
         }
+    }
+
+    async fn segments(&self, slot: Slot, wanted: &BTreeSet<String>) -> Result<StoredSegments, Problem> {
+        protocol::segments(&self.log, slot, wanted).await
     }
 
     async fn look(&self, slot: Slot) -> Result<Option<Vec<u8>>, Problem> {

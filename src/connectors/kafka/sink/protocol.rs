@@ -1,16 +1,18 @@
 //! The commit protocol, written against a transactional log so that it can run without a broker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 
 use crate::model::{DeadLetter, Output, Partition, Problem, ProblemReason, Record, Slot};
-use crate::ports::{CommitOutcome, Opened, SealedBatch, Setback, SinkWriter, WriteError};
+use crate::ports::{CommitOutcome, Opened, SealedBatch, Setback, SinkWriter, StoredSegments, WriteError};
 
 pub(crate) const DOCUMENT_KEY: &[u8] = b"state";
 /// Under a key of its own, a probe can never make compaction drop a document.
 const PROBE_KEY: &[u8] = b"probe";
+const SEGMENT_PREFIX: &[u8] = b"segment/";
 pub(super) const LARGEST_DOCUMENT_BYTES: usize = 8 << 20;
 const FIRST_WINDOW: i64 = 32;
 
@@ -110,7 +112,22 @@ pub(crate) async fn open(log: &impl TransactionalLog, slot: Slot) -> Result<Open
     if let Some(prefix) = producer.own_prefix() {
         producer.restore_own(log.last_values(slot, prefix, oldest..probe).await?, document.as_deref());
     }
-    Ok(Opened { document, lost: Vec::new(), writer: Box::new(Writer(producer)) })
+    Ok(Opened { document, lost: Vec::new(), writer: Box::new(Writer(producer, Vec::new())) })
+}
+
+/// Opening has waited for all below its probe to be stable.
+pub(super) async fn segments(
+    log: &impl TransactionalLog,
+    slot: Slot,
+    wanted: &BTreeSet<String>,
+) -> Result<StoredSegments, Problem> {
+    let stored = log.last_values(slot, SEGMENT_PREFIX, log.stable_range(slot).await?).await?;
+    let name = |key: &[u8]| String::from_utf8_lossy(key.strip_prefix(SEGMENT_PREFIX).unwrap_or(key)).into_owned();
+    Ok(StoredSegments::pick(stored.into_iter().map(|(key, value)| (name(&key), value.into())), wanted))
+}
+
+fn segment_key(name: &str) -> Vec<u8> {
+    [SEGMENT_PREFIX, name.as_bytes()].concat()
 }
 
 async fn newest_document(
@@ -130,7 +147,8 @@ async fn newest_document(
     Ok(None)
 }
 
-struct Writer<Producer>(Producer);
+/// With the segments to remove in the next commit. A tombstone sent sooner would hold an idle shard's transaction open.
+struct Writer<Producer>(Producer, Vec<String>);
 
 #[async_trait]
 impl<Producer: LogProducer> SinkWriter for Writer<Producer> {
@@ -158,7 +176,20 @@ impl<Producer: LogProducer> SinkWriter for Writer<Producer> {
         self.0.send_dead_letter(letter)
     }
 
+    /// Each is flushed, so that the producer holds a copy of only one.
+    async fn add_segment(&mut self, name: &str, bytes: Bytes) -> Result<(), WriteError> {
+        self.0.put(segment_key(name), Some(bytes.to_vec()))?;
+        self.0.flush().await
+    }
+
+    async fn remove_segments(&mut self, names: Vec<String>) {
+        self.1.extend(names);
+    }
+
     async fn commit(&mut self, document: Vec<u8>) -> CommitOutcome {
+        if let Err(problem) = self.1.drain(..).try_for_each(|name| self.0.put(segment_key(&name), None)) {
+            return CommitOutcome::NotCommitted(problem, None);
+        }
         if document.len() > LARGEST_DOCUMENT_BYTES {
             return CommitOutcome::too_large(LARGEST_DOCUMENT_BYTES);
         }

@@ -4,8 +4,10 @@ mod budget;
 mod file;
 mod layout;
 pub(crate) mod protocol;
+mod segments;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
@@ -23,7 +25,7 @@ use super::client::Settings;
 use super::coverage::{self, NOTE_NAME};
 use crate::api::{FileFormat, PathTemplate, S3SinkSpec, Secrets, as_directory};
 use crate::model::{Coverage, Problem, ProblemReason, ShardId, Slot, TopicShape};
-use crate::ports::{Destination, Opened, Sink, SinkSettings};
+use crate::ports::{Destination, Opened, Sink, SinkSettings, StoredSegments};
 use crate::telemetry::Metrics;
 
 const CONCURRENT_UPLOADS: usize = 16;
@@ -140,6 +142,10 @@ impl Sink for S3Sink {
     async fn record_coverage(&self, shard: ShardId, coverage: Vec<Coverage>) -> Result<(), Problem> {
         let key = format!("{}{shard}/{NOTE_NAME}", self.state_prefix);
         coverage::record(self.bucket.as_ref(), &key, &self.layout.prefix, coverage).await
+    }
+
+    async fn segments(&self, slot: Slot, wanted: &BTreeSet<String>) -> Result<StoredSegments, Problem> {
+        segments::read(&self.bucket, &SlotKeys::new(&self.state_prefix, slot), wanted).await
     }
 
     async fn look(&self, slot: Slot) -> Result<Option<Vec<u8>>, Problem> {

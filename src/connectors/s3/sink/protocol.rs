@@ -51,6 +51,10 @@ impl SlotKeys {
         format!("{}{MANIFEST_NAME}", self.0)
     }
 
+    pub(super) fn segment(&self, name: &str) -> String {
+        format!("{}segments/{name}", self.0)
+    }
+
     /// What the keys of an epoch's staged files start with. A lower epoch's sort before it.
     pub(crate) fn staging(&self, epoch: u64) -> String {
         format!("{}staged/{epoch:020}-", self.0)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use jiff::Timestamp;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
@@ -14,6 +15,7 @@ use super::super::bucket::Bucket;
 use super::budget::Holding;
 use super::layout::{Author, Entry, Layout, OpenFile, letter_topic};
 use super::protocol::{Committer, PendingFile, SlotKeys};
+use super::segments;
 use crate::api::FileFormat;
 use crate::format::{Encoded, encode, envelope};
 use crate::model::{DeadLetter, Output, Partition, Problem, ProblemReason, Record, Skipped, Slot};
@@ -191,6 +193,14 @@ impl SinkWriter for Writer {
 
     fn take_skipped(&mut self) -> Skipped {
         std::mem::take(&mut self.skipped)
+    }
+
+    async fn add_segment(&mut self, name: &str, bytes: Bytes) -> Result<(), WriteError> {
+        Ok(self.committer.store.put(&self.committer.keys.segment(name), bytes).await?)
+    }
+
+    async fn remove_segments(&mut self, names: Vec<String>) {
+        segments::remove(&self.committer.store, &self.committer.keys, names).await;
     }
 
     async fn commit(&mut self, document: Vec<u8>) -> CommitOutcome {

@@ -18,6 +18,7 @@ use super::pipe::{LaneState, Pipe, Route};
 use super::position::{POSITION_KEY, Position};
 use super::reader::{Halt, Reader};
 use super::restore::Pin;
+use super::watch::Watcher;
 use crate::api::FileFormat;
 use crate::format::parquet;
 use crate::model::{
@@ -38,6 +39,7 @@ pub(super) struct Backfill {
     census_trouble: Trouble,
     census_task: AbortOnDropHandle<()>,
     notices: Vec<Notice>,
+    pub(super) watcher: Option<Watcher>,
     pub(super) bounds: Option<Bounds>,
     pub(super) started: BTreeMap<ShardId, Started>,
     topics: Arc<BTreeMap<String, TopicShape>>,
@@ -66,12 +68,14 @@ fn turns(context: &SourceContext, reading: &Reading) -> usize {
 impl Backfill {
     pub(super) fn open(catalog: &Arc<Catalog>, reading: Reading, context: SourceContext) -> Self {
         let ((counts, census), census_trouble) = (watch::channel(Census::default()), Trouble::default());
-        let task = context.runtime.spawn(census::take(
-            Arc::clone(catalog),
-            context.shards,
-            Arc::clone(&census_trouble),
-            counts,
-        ));
+        let trouble = Arc::clone(&census_trouble);
+        let (watcher, task) = match reading.watch_interval {
+            Some(interval) => {
+                let (watcher, task) = Watcher::start(catalog, &context, interval, (counts, trouble));
+                (Some(watcher), task)
+            }
+            None => (None, context.runtime.spawn(census::take(Arc::clone(catalog), context.shards, trouble, counts))),
+        };
         Self {
             catalog: Arc::clone(catalog),
             turns: Arc::new(Semaphore::new(turns(&context, &reading))),
@@ -81,6 +85,7 @@ impl Backfill {
             census_trouble,
             census_task: AbortOnDropHandle::new(task),
             notices: Vec::new(),
+            watcher,
             bounds: None,
             started: BTreeMap::new(),
             topics: Arc::default(),
@@ -111,6 +116,7 @@ impl Backfill {
         let (pipe, trouble) = (Arc::new(Pipe::default()), Trouble::default());
         self.started
             .insert(shard, Started { pipe: Arc::clone(&pipe), trouble: Arc::clone(&trouble), is_drained: false });
+        let watched = self.watcher.as_mut().map(|watcher| watcher.seek(shard, positions));
         let position = match positions.get(POSITION_KEY) {
             Some(stored) => {
                 Position::deserialize(stored).ok().filter(|position| (0..i64::MAX / 2).contains(&position.offset))
@@ -149,9 +155,15 @@ impl Backfill {
         };
         let turns = Arc::clone(&self.turns);
         let read = move || {
-            let Ok(_turn) = reader.network.wait(turns.acquire()) else { return };
+            let run = || match watched {
+                Some(start) => start.follow(&mut reader, &turns),
+                None => {
+                    let _turn = reader.network.wait(turns.acquire())?;
+                    reader.run()
+                }
+            };
             // A framer is the user's code, and a shard whose thread had silently died would look healthy for ever.
-            let ending = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| reader.run())) {
+            let ending = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)) {
                 Ok(Ok(())) => Ok(()),
                 Ok(Err(Halt::Incident(incident))) => Err(incident),
                 Ok(Err(Halt::Ended)) => return,
@@ -221,21 +233,23 @@ impl Backfill {
                 bytes,
                 total_bytes: total_bytes.max(bytes),
             };
-            (
-                *shard,
-                ShardStatus {
-                    incidents: incident.into_iter().collect(),
-                    progress: Some(progress),
-                    ..ShardStatus::default()
-                },
-            )
+            let status = ShardStatus {
+                incidents: incident.into_iter().collect(),
+                progress: Some(progress),
+                ..ShardStatus::default()
+            };
+            (*shard, if self.watcher.is_some() { super::watch::status(&state, status) } else { status })
         };
         SourceStatus {
             identity: census.has_listed.then(|| identity.clone()),
             problems: troubles.filter_map(|trouble| trouble.lock().clone()).take(1).collect(),
             idle_shards: ShardId::all(self.context.shards).filter(|shard| !has_work(shard)).collect(),
             complete: self.bounds.is_some() && (census.is_complete || census.emptiness.is_some()),
-            bounds_due: false,
+            bounds_due: self.watcher.is_some()
+                && self
+                    .bounds
+                    .as_ref()
+                    .is_some_and(|bounds| census.totals.keys().any(|shard| !bounds.shards.contains(shard))),
             buffered_bytes: (turns(&self.context, &self.reading) - self.turns.available_permits())
                 * reader_bytes(&self.reading),
             topics: Arc::clone(&self.topics),

@@ -1,4 +1,4 @@
-//! The objects under a prefix as a bounded source.
+//! The objects under a prefix as a source, which is bounded unless it watches.
 
 mod backfill;
 mod catalog;
@@ -10,9 +10,12 @@ mod pipe;
 mod position;
 mod reader;
 mod restore;
+mod watch;
 
+use std::collections::BTreeSet;
 use std::io::BufRead;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::{BoxFuture, FutureExt};
 use serde::Deserialize;
@@ -26,14 +29,16 @@ use self::position::{POSITION_KEY, Position};
 use self::restore::{Pin, Request};
 use super::bucket::Bucket;
 use super::client::Settings;
-use crate::api::{FileFormat, S3SourceSpec, Secrets};
+use crate::api::{FileFormat, S3SourceSpec, Secrets, Watch};
 use crate::format::{Input, TextOptions};
 use crate::model::{Identity, Landing, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks, short_digest};
-use crate::ports::{FrameError, Framing, Lifecycle, RecordFramer, Source, SourceContext, SourceEvent, SourceStatus};
+use crate::ports::{
+    FrameError, Framing, Lifecycle, RecordFramer, Segments, Source, SourceContext, SourceEvent, SourceStatus,
+};
 
 type FramerFactory = Arc<dyn Fn(&str, Input) -> Result<Box<dyn RecordFramer>, FrameError> + Send + Sync>;
 
-/// Reads each object under a prefix once, in key order within each shard.
+/// Reads each object under a prefix once, in key order within each shard. With `watch`, it then reads those that arrive.
 pub struct S3Source {
     catalog: Arc<Catalog>,
     identity: Identity,
@@ -53,6 +58,7 @@ struct Reading {
     /// What a restore takes, once that has been decided.
     pin: Option<Arc<Pin>>,
     verifies: bool,
+    watch_interval: Option<Duration>,
 }
 
 impl Reading {
@@ -75,6 +81,7 @@ impl S3Source {
             ("splitBy", format!("{:?}", spec.split_by())),
             ("restore", json!(spec.restore).to_string()),
         ];
+        let facts = facts.into_iter().chain(spec.watch.is_some().then(|| ("watch", true.to_string())));
         let reading = Reading {
             framing_id: short_digest(
                 json!([
@@ -92,10 +99,11 @@ impl S3Source {
             restore: Request::of(spec),
             pin: None,
             verifies: spec.verify.unwrap_or(true),
+            watch_interval: spec.watch.as_ref().map(Watch::interval),
         };
         Ok(Self {
             catalog: Arc::new(catalog),
-            identity: facts.map(|(name, fact)| (name.to_owned(), fact)).into(),
+            identity: facts.map(|(name, fact)| (name.to_owned(), fact)).collect(),
             reading,
             backfill: Lifecycle::New,
         })
@@ -144,6 +152,9 @@ impl Source for S3Source {
     fn resolve_bounds(&mut self, stored: Value) -> BoxFuture<'static, Result<Value, Problem>> {
         if let Some(pinning) = self.backfill.get().filter(|_| stored.is_null()).and_then(Backfill::pin) {
             return pinning;
+        }
+        if let Some(backfill) = self.backfill.get().filter(|backfill| backfill.watcher.is_some()) {
+            return std::future::ready(Ok(watch::widen_bounds(&stored, &backfill.census.borrow()))).boxed();
         }
         let known = self.backfill.active().map(|backfill| (backfill.census.clone(), usize::from(backfill.shards())));
         let resolve = async move {
@@ -197,14 +208,31 @@ impl Source for S3Source {
     fn checkpoint(&mut self, shard: ShardId, cut: &Watermarks) -> Result<Option<Positions>, Problem> {
         let started = self.backfill.active()?.started.get(&shard);
         let Some(offset) = cut.values().max() else { return Ok(None) };
-        let position = started.and_then(|started| started.pipe.state.lock().latest.position_at(*offset));
+        let position = started.and_then(|started| started.pipe.state.lock().cut(*offset));
         let position = position.ok_or_else(|| {
             Problem::new(
                 ProblemReason::InvalidSpec,
                 format!("offset {offset} is not in the latest batch of shard {shard}"),
             )
         })?;
-        Ok(Some([(POSITION_KEY.to_owned(), json!(position))].into()))
+        Ok(Some([(POSITION_KEY.to_owned(), position)].into()))
+    }
+
+    fn segment_names(&self, positions: &Positions) -> Option<BTreeSet<String>> {
+        self.reading.watch_interval.and_then(|_| watch::segment_names(positions))
+    }
+
+    fn adopt_segments(&mut self, shard: ShardId, segments: Segments) {
+        if let Some(watcher) = self.backfill.active().ok().and_then(|backfill| backfill.watcher.as_mut()) {
+            watcher.restored.insert(shard, segments);
+        }
+    }
+
+    fn take_segments(&mut self, shard: ShardId) -> Segments {
+        let started = self.backfill.get().and_then(|backfill| backfill.started.get(&shard));
+        started
+            .and_then(|started| Some(started.pipe.state.lock().watched.as_mut()?.take_segments()))
+            .unwrap_or_default()
     }
 
     /// Objects are only read, so there is nothing to acknowledge.

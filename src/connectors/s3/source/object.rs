@@ -231,5 +231,6 @@ fn pass_record(position: &mut Position) {
 
 fn finish(position: &mut Position, entry: &Entry) {
     (position.cursor, position.open) = (Some(entry.key.clone()), None);
+    position.cursor_etag.clone_from(&entry.etag);
     position.done.add(entry);
 }

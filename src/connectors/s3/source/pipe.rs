@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::download::Ended;
 use super::position::{Passed, Position};
+use super::watch::Watched;
 use crate::format::envelope::FileHeader;
 use crate::model::{Incident, Notice, Partition, Record, ShardId, Skip, TopicShape};
 use crate::ports::RecordError;
@@ -108,6 +110,15 @@ pub(super) struct State {
     /// Of the chunk that was last handed out.
     pub(super) latest: Marks,
     pub(super) notices: Vec<Notice>,
+    pub(super) watched: Option<Watched>,
+}
+
+impl State {
+    /// The position at a cut, as it is to be stored.
+    pub(super) fn cut(&mut self, offset: i64) -> Option<Value> {
+        let position = self.latest.position_at(offset)?;
+        Some(self.watched.as_mut().map_or_else(|| json!(position), |watched| watched.cut(&position, &self.latest)))
+    }
 }
 
 #[derive(Default)]
@@ -120,6 +131,9 @@ pub(super) struct Pipe {
 impl Pipe {
     pub(super) fn send(&self, chunk: Chunk) -> Result<(), Ended> {
         let mut state = self.state.lock();
+        if let State { watched: Some(watched), latest, .. } = &mut *state {
+            watched.note(&chunk.marks, latest);
+        }
         state.queue.push_back(chunk);
         self.changed.notify_all();
         self.changed.wait_while(&mut state, |state| {

@@ -16,6 +16,9 @@ pub(super) struct Position {
     /// The last key that is done with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) cursor: Option<String>,
+    /// Its ETag, on the way to the ledger of `watch`.
+    #[serde(skip)]
+    pub(super) cursor_etag: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) open: Option<OpenObject>,
     pub(super) done: Tally,

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::stream::{BoxStream, StreamExt};
+use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::super::bucket::Entry;
@@ -58,9 +59,12 @@ impl Reader {
         self.step(adopted, |position| position.finished = true)
     }
 
-    /// Reads the objects after the cursor, and says whether there were any.
-    fn read_listing(&mut self) -> Result<bool, Halt> {
-        let (network, cursor) = (self.network.clone(), self.position.cursor.clone());
+    /// Adds the bytes of the small objects, which are fetched ahead.
+    pub(super) fn prefetching(
+        &self,
+        objects: BoxStream<'static, Entry>,
+    ) -> BoxStream<'static, Result<(Entry, Option<Bytes>), JoinError>> {
+        let network = self.network.clone();
         let prefetch = move |entry: Entry| {
             let (runtime, network) = (network.runtime.clone(), network.clone());
             AbortOnDropHandle::new(runtime.spawn(async move {
@@ -72,7 +76,13 @@ impl Reader {
                 (entry, bytes)
             }))
         };
-        let mut objects = self.objects(self.position.cursor.clone()).map(prefetch).buffered(PREFETCHED_OBJECTS);
+        objects.map(prefetch).buffered(PREFETCHED_OBJECTS).boxed()
+    }
+
+    /// Reads the objects after the cursor, and says whether there were any.
+    fn read_listing(&mut self) -> Result<bool, Halt> {
+        let cursor = self.position.cursor.clone();
+        let mut objects = self.prefetching(self.objects(cursor.clone()));
         while let Some(fetched) = self.network.wait(objects.next())? {
             let (entry, bytes) = fetched.map_err(|_| Ended)?;
             self.read(entry, bytes)?;
@@ -80,7 +90,7 @@ impl Reader {
         Ok(self.position.cursor != cursor)
     }
 
-    fn resume(&mut self, open: &OpenObject) -> Result<(), Halt> {
+    pub(super) fn resume(&mut self, open: &OpenObject) -> Result<(), Halt> {
         match self.network.head(&open.key)? {
             Some(entry) if entry.etag.trim_matches('"') != open.etag.trim_matches('"') => {
                 self.abandon(Some(entry), "was replaced")
@@ -100,6 +110,7 @@ impl Reader {
         let skip = self.raise(IncidentReason::SourceChanged, &format!("{key}/{etag}"), message, Skipped::default())?;
         self.step(Some(skip), |position| {
             (position.cursor, position.open) = (Some(key), None);
+            position.cursor_etag = now.as_ref().map(|entry| entry.etag.clone()).unwrap_or_default();
             now.iter().filter(|entry| entry.size > 0).for_each(|entry| position.done.add(entry));
         })
     }

@@ -1,0 +1,19 @@
+# Reads NDJSON files into a topic as they arrive. The addresses are the lab's.
+apiVersion: penstock.dev/v1alpha1
+kind: Pipeline
+metadata:
+  name: watch
+spec:
+  source:
+    s3:
+      bucket: lake
+      prefix: archive/
+      endpoint: http://10.244.0.1:9000
+      credentials:
+        accessKeyId: {secretKeyRef: {name: s3, key: id}}
+        secretAccessKey: {secretKeyRef: {name: s3, key: key}}
+      watch: {interval: 10s}
+  sink:
+    kafka:
+      bootstrapServers: ["10.244.0.1:9092"]
+      topic: orders.arrived

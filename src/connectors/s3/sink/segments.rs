@@ -1,0 +1,47 @@
+//! A slot's side segments, as objects beside its manifest. One is written before the manifest that names it.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, stream};
+use tracing::warn;
+
+use super::super::bucket::Bucket;
+use super::super::store::ObjectStore;
+use super::protocol::SlotKeys;
+use crate::model::Problem;
+use crate::ports::StoredSegments;
+
+const CONCURRENT_REQUESTS: usize = 8;
+
+pub(super) async fn read(
+    bucket: &Bucket,
+    keys: &SlotKeys,
+    wanted: &BTreeSet<String>,
+) -> Result<StoredSegments, Problem> {
+    let (directory, mut stored, mut token) = (keys.segment(""), StoredSegments::default(), None);
+    loop {
+        let page = bucket.list(&directory, None, token).await?;
+        let names = page.entries.iter().filter_map(|entry| entry.key.strip_prefix(&directory));
+        stored.others.extend(names.filter(|name| !wanted.contains(*name)).map(str::to_owned));
+        token = page.next;
+        if token.is_none() {
+            break;
+        }
+    }
+    let get = |name: String| async move { (bucket.get(&keys.segment(&name)).await, name) };
+    let mut answers = stream::iter(wanted.clone()).map(get).buffer_unordered(CONCURRENT_REQUESTS);
+    while let Some((answer, name)) = answers.next().await {
+        stored.found.extend(answer?.map(|(bytes, _)| (name, bytes)));
+    }
+    Ok(stored)
+}
+
+/// One that is left over is found when the slot is next opened.
+pub(super) async fn remove(bucket: &Bucket, keys: &SlotKeys, names: Vec<String>) {
+    let delete = |name: String| async move {
+        if let Err(problem) = bucket.delete(&keys.segment(&name)).await {
+            warn!("cannot delete a segment that is no longer needed: {problem}");
+        }
+    };
+    stream::iter(names).for_each_concurrent(CONCURRENT_REQUESTS, delete).await;
+}

@@ -1,0 +1,77 @@
+//! Ties a refused record to its object. Objects may come in another order after a reopening, and then have other offsets.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::model::{Partition, SourceObject};
+use crate::ports::{RecordError, Refusal};
+
+/// No lane has this index.
+const OBJECT: i32 = -1;
+
+/// The first offset, and a hash of the key, of each object that a lane has given since the last commit.
+#[derive(Default)]
+pub(super) struct Trail(BTreeMap<Partition, Vec<(i64, u64)>>);
+
+/// Where refusals are kept: under a lane or what stands for an object, with offsets that count from `first_offset`.
+pub(super) struct Place {
+    pub(super) key: Partition,
+    pub(super) first_offset: i64,
+}
+
+impl Place {
+    fn of_object((first_offset, hash): (i64, u64)) -> Self {
+        Self { key: Partition::new(format!("{hash:x}"), OBJECT), first_offset }
+    }
+
+    /// Its refusals, at the offsets that they have now.
+    pub(super) fn in_lane(&self, refused: &BTreeMap<i64, RecordError>) -> BTreeMap<i64, RecordError> {
+        let shift = |error: &RecordError| RecordError { offset: error.offset + self.first_offset, ..error.clone() };
+        refused.values().map(shift).map(|error| (error.offset, error)).collect()
+    }
+}
+
+pub(super) fn is_object(key: &Partition) -> bool {
+    key.index == OBJECT
+}
+
+impl Trail {
+    /// Notes where a batch is from.
+    pub(super) fn enter(&mut self, lane: &Partition, object: Option<&SourceObject>) -> Place {
+        let Some(object) = object else { return Place { key: lane.clone(), first_offset: 0 } };
+        let mut hasher = DefaultHasher::new();
+        object.key.hash(&mut hasher);
+        let (entry, objects) = ((object.first_offset, hasher.finish()), self.0.entry(lane.clone()).or_default());
+        if objects.last() != Some(&entry) {
+            objects.push(entry);
+        }
+        Place::of_object(entry)
+    }
+
+    /// The refusal as it is to be kept.
+    pub(super) fn pin(&self, refusal: Refusal) -> Refusal {
+        let mut objects = self.0.get(&refusal.lane).into_iter().flatten();
+        let Some(object) = objects.rfind(|(first, _)| *first <= refusal.record.offset) else { return refusal };
+        let Place { key, first_offset } = Place::of_object(*object);
+        Refusal { lane: key, record: RecordError { offset: refusal.record.offset - first_offset, ..refusal.record } }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_follows_its_object_to_other_offsets() {
+        let (lane, mut before, mut after) = (Partition::new("bucket", 0), Trail::default(), Trail::default());
+        let object = |key: &str, first_offset| SourceObject { key: key.to_owned(), first_offset };
+        for (key, first_offset) in [("b", 0), ("c", 10), ("d", 20)] {
+            before.enter(&lane, Some(&object(key, first_offset)));
+        }
+        let kept = before.pin(Refusal { lane: lane.clone(), record: RecordError { offset: 12, cause: "no".into() } });
+        assert_ne!(after.enter(&lane, Some(&object("a", 10))).key, kept.lane);
+        let place = after.enter(&lane, Some(&object("c", 40)));
+        assert_eq!(place.key, kept.lane);
+        assert!(place.in_lane(&[(kept.record.offset, kept.record)].into()).keys().eq(&[42]));
+    }
+}
