@@ -42,6 +42,7 @@ chaos:
 	$(CHAOS) --minutes $(MINUTES) --seed $(SEED)
 
 ## A release build beside its peers: `make bench BENCH=mirror`. `BENCH=memory` is peak memory as objects grow and multiply.
+bench: export LAB_PROFILE = release
 bench:
 	e2e/lab up
 ifeq ($(BENCH),memory)
@@ -50,6 +51,7 @@ ifeq ($(BENCH),memory)
 else
 	e2e/bench/peers/fetch.sh
 	cargo build --locked --release --bin penstock --bench bare
+	e2e/lab install
 	e2e/lab exec env PYTHONPATH=e2e python3 -B -m bench --output $(TARGET)/bench $(BENCH)
 endif
 

@@ -99,6 +99,7 @@ fn source(source: &S3SourceSpec, found: &mut Invalid) {
         "must be Directory for Envelope, to keep each partition's order",
     );
     if let Some(watch) = &source.watch {
+        found.require(source.restore.is_none(), &at(".watch"), "cannot be used with restore, which has an end");
         found.within(&at(".watch.interval"), watch.interval, &WATCH_INTERVALS);
         found.require(
             source.verify != Some(false),

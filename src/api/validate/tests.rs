@@ -140,6 +140,10 @@ fn s3_sections_are_checked_against_each_other() {
         (fault("{s3: {bucket: a, include: [\"[\"]}}", "{stdout: {}}"), "spec.source.s3.include: error parsing glob"),
         (fault("{s3: {bucket: a, watch: {interval: 10ms}}}", "{stdout: {}}"), "watch.interval: 10ms is not between 1s"),
         (fault("{s3: {bucket: a, watch: {}, verify: false}}", "{stdout: {}}"), "verify: cannot be false with watch"),
+        (
+            fault("{s3: {bucket: a, format: Envelope, watch: {}, restore: {}}}", "{stdout: {}}"),
+            "watch: cannot be used with restore",
+        ),
         (fault("{s3: {bucket: a, csv: {}}}", "{stdout: {}}"), "csv: needs format: Csv"),
         (
             fault("{s3: {bucket: a, format: Envelope, restore: {stagingPrefix: /a}}}", "{stdout: {}}"),
