@@ -97,13 +97,18 @@ fn read_offsets(draft: &mut Draft, store: &OffsetStore, secrets: &SecretsDirecto
     }
     let spec = draft.spec().map_err(anyhow::Error::msg)?;
     let target = Lookup::new("sink", spec.sink.kafka.unwrap_or_default().connection(), secrets)?;
-    if let Some(group) = &store.worker_group
-        && target.members(group)? > 0
-    {
-        bail!(
-            "MirrorMaker is still running, so its positions are not final: group {group} on the target has members. \
-             Stop every node, and try again. One that was killed stays in the group for some seconds"
-        );
+    if let Some(group) = &store.worker_group {
+        match target.members(group)? {
+            Some(0) => {}
+            Some(_) => bail!(
+                "MirrorMaker is still running, so its positions are not final: group {group} on the target has members. \
+                 Stop every node, and try again. One that was killed stays in the group for some seconds"
+            ),
+            // A broker drops an empty group within minutes, so this is no reason to refuse.
+            None => draft.note(format!(
+                "Group {group} is not to be seen on the target. If the login may not describe it, check by hand that MirrorMaker has stopped."
+            )),
+        }
     }
     let mut positions = Positions::new();
     for topic in &store.topics {

@@ -118,7 +118,7 @@ fn open(spec: &PipelineSpec, Arguments { input: path, records, .. }: &Arguments)
     let files = spec.source.s3.as_ref().filter(|_| !records);
     let object = files.map(|source| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        SourceObject { key: source.key_prefix() + &name, first_offset: 0 }
+        SourceObject { key: source.key_prefix() + &name, etag: String::new(), first_offset: 0 }
     });
     let lines =
         TextOptions { format: FileFormat::Lines, record_bytes: 2 * spec.record_bytes(), ..TextOptions::default() };

@@ -134,10 +134,12 @@ impl Draft {
         let mut lines = vec![format!("Pipeline {}:", self.name)];
         lines.extend(self.holds().map(|why| format!("  SUSPENDED: {why}")));
         lines.extend(self.notes.iter().map(|note| format!("  {note}")));
+        let namespace = self.namespace.as_deref().filter(|namespace| super::settings::is_word(namespace));
+        let place = namespace.map(|namespace| format!(" --namespace={namespace}")).unwrap_or_default();
         for (name, keys) in &self.secrets {
             lines.push(format!("  It needs Secret {name}. Write these files, then create it:"));
             lines.extend(keys.iter().map(|(key, content)| format!("    secrets/{name}/{key}: {content}")));
-            lines.push(format!("    kubectl create secret generic {name} --from-file=secrets/{name}"));
+            lines.push(format!("    kubectl create secret generic {name}{place} --from-file=secrets/{name}"));
         }
         lines
     }

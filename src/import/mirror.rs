@@ -170,7 +170,10 @@ impl Flow {
         for internal in
             ["__.*", r"\..*", INTERNAL_BEFORE_KAFKA_4, "(mm2.*|.*checkpoints).internal", r"penstock\..*\.checkpoints"]
         {
-            topics.exclude(internal.to_owned());
+            // Kafka 4 copies those, and someone who lists one by name wants it.
+            if internal != INTERNAL_BEFORE_KAFKA_4 || topics.names().is_none() {
+                topics.exclude(internal.to_owned());
+            }
         }
         // Those came from the target, and would go round for ever.
         if is_prefixed && !separator.is_empty() {

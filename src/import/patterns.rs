@@ -45,9 +45,14 @@ impl Selection {
         }
     }
 
+    /// What it includes, if that is a plain list.
+    pub(super) fn names(&self) -> Option<Vec<String>> {
+        self.included.iter().map(|entry| literal(entry)).collect()
+    }
+
     /// Sets the field for names, or those for a pattern and its exclusions. It gives `false` if nothing is selected.
     pub(super) fn write(&self, section: &mut Value, [names, pattern, exclusions]: [&str; 3]) -> bool {
-        match self.included.iter().map(|entry| literal(entry)).collect::<Option<Vec<_>>>() {
+        match self.names() {
             Some(mut listed) => {
                 let excluded =
                     Vec::from_iter(self.excluded.iter().flat_map(|entry| Regex::new(&format!("^(?:{entry})$"))));

@@ -116,7 +116,7 @@ impl OffsetsFile {
             }
             draft.start_at(found.pop().unwrap_or_default(), None)?;
             draft.note(
-                "The positions are not checked against the source. A partition with none starts at its beginning.",
+                "The positions are not checked against the source. A partition with none starts at its beginning, and one with a position past its end skips all that it holds: watch for StartClamped.",
             );
         }
         Ok(())

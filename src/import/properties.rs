@@ -19,7 +19,8 @@ pub(super) fn parse(text: &str) -> Outcome<Settings> {
             whole.pop();
             last = lines.next().map_or("", |(next, _)| next);
             // It would be printed as part of this value, and may be a secret.
-            if last.split_once('=').is_some_and(|(key, _)| is_name(key.trim_end())) && !whole.contains("jaas.config") {
+            let mut keys = last.split_once('=').into_iter().chain(last.split_once(": "));
+            if keys.any(|(key, _)| is_name(key.trim_end())) && !whole.contains("jaas.config") {
                 return Err(format!(
                     "the entry at line {number} takes in the next one: remove the backslash between them"
                 ));

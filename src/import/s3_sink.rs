@@ -108,7 +108,8 @@ fn bucket(config: &Settings, draft: &mut Draft) -> Outcome<Value> {
             draft.hold("Penstock cannot encrypt with a customer's key. Choose `encryption`, or the bucket's default.")
         }
         (Some("aws:kms"), key) => section["encryption"] = json!({"kmsKeyId": key.unwrap_or("alias/aws/s3")}),
-        (Some(_), _) => section["encryption"] = json!({}),
+        (Some("AES256"), _) => section["encryption"] = json!({}),
+        (Some(_), _) => draft.hold("Penstock cannot encrypt as s3.ssea.name says. Choose `encryption`."),
         (None, _) => {}
     }
     Ok(section)

@@ -105,6 +105,12 @@ fn each_enabled_flow_gets_its_clusters_and_its_own_overrides() {
 }
 
 #[test]
+fn a_topic_that_is_listed_by_name_is_read_even_if_it_looks_internal() {
+    let import = import(format!("{PAIR}topics=orders, billing-internal"));
+    assert_eq!(read(&import, 0, "orders billing-internal"), "orders billing-internal");
+}
+
+#[test]
 fn the_way_a_file_was_saved_makes_no_difference() {
     for text in [MM2, V1BETA2, S3] {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
@@ -244,6 +250,7 @@ fn what_would_change_the_output_suspends_the_pipeline() {
         (SINK, "partitioner.class=a.TimeBasedPartitioner\npath.format=YYYY/MMM", "Its directories"),
         (SINK, &format!("{hourly}timezone=Europe/Berlin"), "timezone is not"),
         (SINK, "s3.sse.customer.key=hunter2", "a customer's key"),
+        (SINK, "s3.ssea.name=aws:kms:dsse", "as s3.ssea.name says"),
         (SINK, "store.url=https://s3.shop/?key=hunter2", "The query of store.url"),
         (SINK, "store.kafka.keys=true", "Keys and headers"),
         (SINK, "consumer.override.bootstrap.servers=", "cluster is not known"),
@@ -269,6 +276,7 @@ fn bad_input_is_refused_with_its_cause_and_no_secret() {
         (format!("{PAIR}topics=a(?<!b)"), "topics has an expression"),
         (format!("{PAIR}topics=a\ntopics.exclude=.*"), "leaves no topic"),
         (format!("{SINK}topics.dir=a\\\naws.secret.access.key=hunter2"), "line 8 takes in the next"),
+        (format!("{PAIR}topics=a,\\\na.ssl.key.password: hunter2"), "line 5 takes in the next"),
         (format!("{SINK}store.url=https://me:hunter2/x@s3.shop"), "store.url must be an http or https URL"),
         (format!("{SINK}topics.regex=.*"), "set either topics"),
         ("kind: KafkaConnector\nspec: {password: *hunter2}".to_owned(), "not valid YAML, at line 2"),

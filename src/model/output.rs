@@ -40,6 +40,8 @@ impl Output<'_> {
 pub struct SourceObject {
     /// Its key.
     pub key: String,
+    /// Tells it from other uploads of that key. Empty if unknown.
+    pub etag: String,
     /// The lane's offset of its first record.
     pub first_offset: i64,
 }

@@ -9,7 +9,7 @@ use crate::ports::{RecordError, Refusal};
 /// No lane has this index.
 const OBJECT: i32 = -1;
 
-/// The first offset, and a hash of the key, of each object that a lane has given since the last commit.
+/// The first offset, and a hash of the key and ETag, of each object that a lane has given since the last commit.
 #[derive(Default)]
 pub(super) struct Trail(BTreeMap<Partition, Vec<(i64, u64)>>);
 
@@ -40,7 +40,7 @@ impl Trail {
     pub(super) fn enter(&mut self, lane: &Partition, object: Option<&SourceObject>) -> Place {
         let Some(object) = object else { return Place { key: lane.clone(), first_offset: 0 } };
         let mut hasher = DefaultHasher::new();
-        object.key.hash(&mut hasher);
+        (&object.key, &object.etag).hash(&mut hasher);
         let (entry, objects) = ((object.first_offset, hasher.finish()), self.0.entry(lane.clone()).or_default());
         if objects.last() != Some(&entry) {
             objects.push(entry);
@@ -64,12 +64,13 @@ mod tests {
     #[test]
     fn a_refusal_follows_its_object_to_other_offsets() {
         let (lane, mut before, mut after) = (Partition::new("bucket", 0), Trail::default(), Trail::default());
-        let object = |key: &str, first_offset| SourceObject { key: key.to_owned(), first_offset };
+        let object = |key: &str, first_offset| SourceObject { key: key.to_owned(), etag: "1".into(), first_offset };
         for (key, first_offset) in [("b", 0), ("c", 10), ("d", 20)] {
             before.enter(&lane, Some(&object(key, first_offset)));
         }
         let kept = before.pin(Refusal { lane: lane.clone(), record: RecordError { offset: 12, cause: "no".into() } });
         assert_ne!(after.enter(&lane, Some(&object("a", 10))).key, kept.lane);
+        assert_ne!(after.enter(&lane, Some(&SourceObject { etag: "2".into(), ..object("c", 30) })).key, kept.lane);
         let place = after.enter(&lane, Some(&object("c", 40)));
         assert_eq!(place.key, kept.lane);
         assert!(place.in_lane(&[(kept.record.offset, kept.record)].into()).keys().eq(&[42]));

@@ -167,7 +167,7 @@ fn metadata_is_read_and_set_and_headers_that_are_left_alone_keep_their_order() {
     let input = Record { key: Some(b"k".into()), timestamp: Some(5), headers: headers.clone(), ..record("{}") };
     let vrl = ".all = [%key, %headers.z, %topic, %partition, %offset, %timestamp, %object]
                del(%headers.old); %headers.n = 7; %key = upcase!(%key); %topic = \"in\"";
-    let (mut outputs, object) = (Vec::new(), SourceObject { key: "a/b".into(), first_offset: 38 });
+    let (mut outputs, object) = (Vec::new(), SourceObject { key: "a/b".into(), etag: "e".into(), first_offset: 38 });
     program(vrl).apply(&input, Some(&object), &mut outputs).unwrap();
     let [Output { record, topic, .. }] = &outputs[..] else { panic!() };
     assert_eq!(text(record.payload.as_deref()), r#"{"all":["k","2","in",3,2,"1970-01-01T00:00:00.005Z","a/b"]}"#);

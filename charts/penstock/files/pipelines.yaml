@@ -1828,6 +1828,47 @@ spec:
                             OAuthBearer needs tokenEndpoint, clientId and clientSecret, and no other
                             mechanism takes them
                           rule: "has(self.mechanism) && self.mechanism == 'OAuthBearer' ? has(self.tokenEndpoint) && has(self.clientId) && has(self.clientSecret) : !has(self.tokenEndpoint) && !has(self.clientId) && !has(self.clientSecret)"
+                      syncGroups:
+                        description: >-
+                          Keeps consumer groups' offsets on the target in step with the source's, so that
+                          consumers can fail over.
+                        nullable: true
+                        properties:
+                          excludeGroups:
+                            description: >-
+                              Leaves out groups that `groupPattern` matches. Each entry is a name or a
+                              regular expression for a whole name.
+                            items:
+                              type: string
+                            type: array
+                          groupPattern:
+                            description: >-
+                              Takes every group whose whole name matches this regular expression, now or
+                              later. The pipeline's own never matches.
+                            maxLength: 4096
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          groups:
+                            description: The groups' names.
+                            items:
+                              maxLength: 249
+                              minLength: 1
+                              type: string
+                            maxItems: 1000
+                            minItems: 1
+                            nullable: true
+                            type: array
+                          interval:
+                            description: "How often the source's offsets are read. Default: `10s`."
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of groups, groupPattern
+                          rule: "[has(self.groups), has(self.groupPattern)].exists_one(set, set)"
                       tls:
                         description: "Turns on TLS, with host name checks. `tls: {}` trusts the public roots."
                         nullable: true
@@ -3122,9 +3163,21 @@ spec:
                         nullable: true
                         type: string
                       restore:
-                        description: Restores only part of a backup in `Envelope` files. Fixed.
+                        description: >-
+                          Restores a backup in `Envelope` files, or part of it, even while it is being
+                          written. Fixed.
                         nullable: true
                         properties:
+                          allowPartial:
+                            description: "Whether to take what the backup has, instead of waiting for `until` and for unpublished files. Default: false."
+                            nullable: true
+                            type: boolean
+                          stagingPrefix:
+                            description: The backup's `stagingPrefix`, if it has one.
+                            maxLength: 512
+                            minLength: 1
+                            nullable: true
+                            type: string
                           topics:
                             description: Only these topics.
                             items:
@@ -3135,7 +3188,9 @@ spec:
                             nullable: true
                             type: array
                           until:
-                            description: Only records from before this RFC 3339 time.
+                            description: >-
+                              Only records stamped before this RFC 3339 time. The restore waits until the
+                              backup has reached it.
                             format: date-time
                             nullable: true
                             type: string
@@ -3339,6 +3394,19 @@ spec:
                         description: "Whether each shard lists its objects again at the end, to report any that changed behind it. Default: true."
                         nullable: true
                         type: boolean
+                      watch:
+                        description: |-
+                          Keeps the source running, and reads each new object once, whatever its name or time. The prefix may hold up to
+                          1,000,000 objects to read. Fixed.
+                        nullable: true
+                        properties:
+                          interval:
+                            description: "The pause between one listing of the prefix and the next, from 1s to 24h. Default: 1m."
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                            type: string
+                        type: object
                     required:
                     - bucket
                     type: object
@@ -3367,6 +3435,10 @@ spec:
                       rule: >-
                         has(self.restore) == has(oldSelf.restore) && (!has(self.restore) ||
                         self.restore == oldSelf.restore)
+                    - message: watch is fixed once the Pipeline exists
+                      rule: >-
+                        has(self.watch) == has(oldSelf.watch) && (!has(self.watch) || self.watch ==
+                        oldSelf.watch)
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of kafka, s3
@@ -3785,8 +3857,8 @@ spec:
                     type: integer
                   lostFiles:
                     description: >-
-                      Committed files that were removed before they were published, and were given up
-                      on request.
+                      Committed files that were removed before they were published or restored, and
+                      were given up on request.
                     format: uint64
                     minimum: 0.0
                     type: integer
@@ -3805,6 +3877,40 @@ spec:
                 - lostFiles
                 - lostRecords
                 - tombstones
+                type: object
+              syncGroups:
+                description: How the consumer groups of `sink.kafka.syncGroups` stand on the target.
+                nullable: true
+                properties:
+                  groups:
+                    description: The first 64, gravest first.
+                    items:
+                      description: One consumer group.
+                      properties:
+                        message:
+                          description: Why, and in which partition.
+                          nullable: true
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        state:
+                          description: "`Synced`, `Trailing`, `Approximate`, `MovedOnTarget`, `ActiveOnTarget`, `Paused`, `Failing` or `NoOffsets`."
+                          type: string
+                      required:
+                      - name
+                      - state
+                      type: object
+                    type: array
+                  message:
+                    description: Why groups may be missing altogether.
+                    nullable: true
+                    type: string
+                  truncated:
+                    description: >-
+                      Whether there are more. None of those is in a graver state than the last that
+                      is listed.
+                    type: boolean
                 type: object
             type: object
         required:

@@ -30,11 +30,11 @@ impl Lookup {
         Ok(Self { cluster, reader: settings.consumer(GROUP, &[("fetch.wait.max.ms", "50")], &[])? })
     }
 
-    /// How many members a group of any kind has. One that this login may not describe has none.
-    pub(crate) fn members(&self, group: &str) -> Result<usize, Problem> {
+    /// How many members a group of any kind has. `None` if it is not there, or this login may not describe it.
+    pub(crate) fn members(&self, group: &str) -> Result<Option<usize>, Problem> {
         let listed = self.reader.fetch_group_list(Some(group), TIMEOUT);
         let listed = listed.map_err(|error| explain(&self.reader, &format!("describing group {group}"), &error))?;
-        Ok(listed.groups().iter().map(|group| group.members().len()).sum())
+        Ok(listed.groups().iter().map(|group| group.members().len()).max())
     }
 
     /// The offsets of each partition in the selected topics. Those in `expected` are asked for by name, since a listing

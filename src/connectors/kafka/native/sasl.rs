@@ -57,7 +57,7 @@ async fn step(connection: &mut Connection, message: String) -> Result<SaslAuthen
 }
 
 async fn bear(connection: &mut Connection, tokens: &Tokens) -> Result<SaslAuthenticateResponse, Failure> {
-    let token = tokens.current().map_err(Failure::Problem)?;
+    let token = tokens.awaited().await.map_err(Failure::Problem)?;
     let extensions: Vec<String> = tokens.extensions().map(|(name, value)| format!("{name}={value}\x01")).collect();
     let outcome =
         match step(connection, format!("n,,\x01auth=Bearer {}\x01{}\x01", token.value, extensions.concat())).await {

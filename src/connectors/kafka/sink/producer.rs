@@ -196,6 +196,9 @@ impl LogProducer for ShardProducer {
                 failed => Setback::Failed(failed),
             });
         }
+        if self.keeper.is_some() && outputs.iter().any(|output| output.topic.is_some()) {
+            return Err("it is given a topic, but syncGroups needs one target for each source topic".to_owned().into());
+        }
         let mut targets = Vec::with_capacity(outputs.len());
         for Output { record, topic, .. } in outputs {
             let target = match topic {

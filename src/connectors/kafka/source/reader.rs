@@ -18,7 +18,7 @@ use super::shard::{Events, LaneControl, ShardReader};
 use super::survey::{Survey, Surveyor};
 use super::turns::{self, Contender};
 use crate::model::{
-    Coverage, Partition, Positions, Problem, ProblemReason, Remedies, ShardId, Watermarks, shard_of_partition,
+    Coverage, Partition, Positions, Problem, ProblemReason, Reach, Remedies, ShardId, Watermarks, shard_of_partition,
 };
 use crate::ports::{SourceContext, SourceEvent, SourceStatus};
 
@@ -157,12 +157,27 @@ impl Reader {
 
     pub(super) fn coverage(&self, shard: ShardId, cut: &Watermarks) -> Vec<Coverage> {
         let Some(reader) = self.shards.get(&shard).filter(|reader| reader.is_started) else { return Vec::new() };
-        // A held partition's topic is told of too, so that a restore knows when it was recreated.
-        let seen = self.work.get(&shard).into_iter().flatten().filter_map(|partition| {
+        // Held partitions and other shards' topics are told of too, so that a restore knows what to wait for.
+        let own = self.work.get(&shard).into_iter().flatten().cloned();
+        let others = self.survey.partitions().filter(|it| it.index == 0 || self.is_left_out(it));
+        let seen = own.chain(others).filter_map(|partition| {
             let topic = Arc::clone(self.survey.sightings.get(&*partition.topic)?);
-            Some(Coverage { partition: partition.clone(), topic, reach: None })
+            let bounds = self.bounds.as_ref()?.topics.get(&*partition.topic);
+            let stop = bounds.and_then(|bounds| bounds.partitions.get(&partition.index)?.stop);
+            // It has no lane if it had been read to its stop before the shard opened.
+            let was_read =
+                !reader.lanes.contains_key(&partition) && stop.is_some_and(|it| !reader.awaits(&partition, it));
+            let is_final = (was_read || self.is_left_out(&partition))
+                && bounds.is_none_or(|bounds| bounds.topic_id == topic.shape.id);
+            Some(Coverage { partition, topic, reach: is_final.then_some(Reach { time: None, is_final }) })
         });
         reader.lanes.values().filter_map(|lane| lane.coverage(cut)).chain(seen).collect()
+    }
+
+    /// Whether a bounded pipeline will never read it, having no stop for it.
+    fn is_left_out(&self, partition: &Partition) -> bool {
+        let stop = || self.bounds.as_ref()?.of(partition)?.1.stop;
+        self.is_complete() && stop().is_none()
     }
 
     fn is_complete(&self) -> bool {

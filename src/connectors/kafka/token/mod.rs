@@ -28,6 +28,7 @@ use crate::model::{Problem, ProblemReason};
 const USER_AGENT: &str = concat!("penstock/", env!("CARGO_PKG_VERSION"));
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const FIRST_ANSWER_PATIENCE: Duration = Duration::from_secs(3);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(8);
 /// Issuers ration tokens, so one that a broker refuses is replaced only at this age.
 const DOUBTED_AGE: Duration = Duration::from_secs(30);
@@ -64,6 +65,8 @@ struct Shared {
     state: Mutex<State>,
     /// The issuer is left alone until a client needs a token.
     wanted: CancellationToken,
+    /// The issuer has given its first answer, good or bad.
+    answered: CancellationToken,
     doubted: Notify,
     doubted_age: Duration,
 }
@@ -121,6 +124,13 @@ impl Tokens {
         valid.ok_or_else(|| state.failure.clone().unwrap_or_else(awaited))
     }
 
+    /// The same, after a short wait for the issuer's first answer.
+    pub(super) async fn awaited(&self) -> Result<Token, Problem> {
+        self.shared.wanted.cancel();
+        let _ = timeout(FIRST_ANSWER_PATIENCE, self.shared.answered.cancelled()).await;
+        self.current()
+    }
+
     pub(super) fn extensions(&self) -> impl Iterator<Item = (&String, &String)> {
         self.shared.extensions.iter()
     }
@@ -161,6 +171,7 @@ impl Shared {
         }
         state.bearers.iter().for_each(|client| bearer::give(client.as_ref(), &token, &self.extensions));
         state.token = Some(token);
+        self.answered.cancel();
     }
 
     fn fail(&self, place: &str, problem: Problem) {
@@ -171,6 +182,7 @@ impl Shared {
             warn!("{place}: {problem}. Trying again; the present token lasts {} s more", left.as_secs());
         }
         state.failure = Some(problem);
+        self.answered.cancel();
     }
 }
 

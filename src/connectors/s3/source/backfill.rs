@@ -117,14 +117,20 @@ impl Backfill {
         self.started
             .insert(shard, Started { pipe: Arc::clone(&pipe), trouble: Arc::clone(&trouble), is_drained: false });
         let watched = self.watcher.as_mut().map(|watcher| watcher.seek(shard, positions));
+        // Under `watch` the cursor is the key that was finished last, and higher ones may be finished too.
+        let lacks_watch = watched.is_none() && positions.get(POSITION_KEY).is_some_and(|it| it.get("ledger").is_some());
         let position = match positions.get(POSITION_KEY) {
+            _ if lacks_watch => None,
             Some(stored) => {
                 Position::deserialize(stored).ok().filter(|position| (0..i64::MAX / 2).contains(&position.offset))
             }
             None => positions.is_empty().then(Position::default),
         };
         let Some(position) = position else {
-            let message = "the shard's place in the listing is malformed in its checkpoint";
+            let message = match lacks_watch {
+                true => "the checkpoint was made with watch, and only a source with watch can go on from it",
+                false => "the shard's place in the listing is malformed in its checkpoint",
+            };
             let incident = remedies.incident(shard, IncidentReason::CheckpointUnreadable, POSITION_KEY, message);
             pipe.state.lock().ending = Some(Err(Incident { position_key: Some(POSITION_KEY.to_owned()), ..incident }));
             return Ok(());

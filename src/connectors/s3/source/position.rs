@@ -30,7 +30,11 @@ pub(super) struct Position {
 impl Position {
     pub(super) fn object(&self) -> Option<SourceObject> {
         let open = self.open.as_ref()?;
-        Some(SourceObject { key: open.key.clone(), first_offset: self.offset.checked_sub_unsigned(open.records)? })
+        Some(SourceObject {
+            key: open.key.clone(),
+            etag: open.etag.clone(),
+            first_offset: self.offset.checked_sub_unsigned(open.records)?,
+        })
     }
 }
 

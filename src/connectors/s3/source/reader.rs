@@ -53,7 +53,7 @@ impl Reader {
         while self.read_listing()? {}
         self.announce_topics()?;
         let adopted = match self.account_for_pin()? {
-            None if self.reading.verifies => self.verify()?,
+            None if self.reading.verifies && self.reading.pin.is_none() => self.verify()?,
             accounted => accounted,
         };
         self.step(adopted, |position| position.finished = true)

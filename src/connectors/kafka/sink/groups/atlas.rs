@@ -26,12 +26,14 @@ struct Position {
     topic_id: String,
 }
 
-fn positions(document: &[u8]) -> BTreeMap<Partition, Position> {
-    let positions = Checkpoint::decode(document).map(|checkpoint| checkpoint.positions).unwrap_or_default();
+/// A checkpoint's positions, and the id of its latest rewind.
+fn read(document: &[u8]) -> (BTreeMap<Partition, Position>, Option<String>) {
+    let (positions, mut rewinds) =
+        Checkpoint::decode(document).map(|checkpoint| (checkpoint.positions, checkpoint.rewinds)).unwrap_or_default();
     let parse = |(key, value): (&String, &serde_json::Value)| {
         Partition::parse(key).zip(Position::deserialize(value).ok().filter(|position| position.offset >= 0))
     };
-    positions.iter().filter_map(parse).collect()
+    (positions.iter().filter_map(parse).collect(), rewinds.pop())
 }
 
 pub(super) struct Atlas {
@@ -41,6 +43,9 @@ pub(super) struct Atlas {
     /// Stored keys that belong to no map.
     strays: BTreeSet<Vec<u8>>,
     limit_bytes: usize,
+    rewind: Option<String>,
+    /// The partitions that have had no position since the latest rewind.
+    rewound: BTreeSet<Partition>,
 }
 
 impl Atlas {
@@ -70,8 +75,8 @@ impl Atlas {
             }
             stored.insert(partition, Arc::new(map));
         }
-        let (mut atlas, positions) =
-            (Self { maps: stored.clone(), stored, strays, limit_bytes }, positions(document.unwrap_or_default()));
+        let (positions, rewind) = read(document.unwrap_or_default());
+        let mut atlas = Self { maps: stored.clone(), stored, strays, limit_bytes, rewind, rewound: BTreeSet::new() };
         for (_, map) in atlas.maps.iter_mut().filter(|(partition, _)| !positions.contains_key(partition)) {
             Arc::make_mut(map).through = None;
         }
@@ -95,9 +100,16 @@ impl Atlas {
 
     /// Adds what a transaction has written, up to the positions in its checkpoint.
     pub(super) fn advance(&mut self, written: &BTreeMap<Partition, Written>, document: &[u8]) {
-        for (partition, position) in positions(document) {
-            let written = written.get(&partition);
+        let (positions, rewind) = read(document);
+        if rewind != self.rewind {
+            (self.rewind, self.rewound) = (rewind, self.maps.keys().cloned().collect());
+        }
+        for (partition, position) in positions {
+            let (written, is_rewound) = (written.get(&partition), self.rewound.remove(&partition));
             if let Some(map) = self.out_of_date(&partition, &position, written.is_some()) {
+                if !is_rewound {
+                    map.notice_truncation(written, position.offset);
+                }
                 map.advance(written, position.offset);
             }
         }

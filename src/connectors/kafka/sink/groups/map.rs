@@ -83,6 +83,15 @@ impl OffsetMap {
         (self.through, self.is_end_exact) = (Some(position), false);
     }
 
+    /// Call before [`advance`](Self::advance), unless the mirror was rewound. Having gone back all the same, it has met a
+    /// truncated source, and a group that stands where the log used to end has not seen what takes those offsets next.
+    pub(super) fn notice_truncation(&mut self, written: Option<&Written>, position: i64) {
+        let start = written.and_then(|written| written.runs.first()).map_or(position, |run| run.source);
+        if let Some(through) = self.through.filter(|through| start < *through) {
+            self.lose_track(through.max(self.high).saturating_add(1));
+        }
+    }
+
     /// The target no longer has the records where the map says. What was read up to `position` may be anywhere in it.
     pub(super) fn forget(&mut self, position: i64) {
         let position = position.max(self.high);

@@ -21,6 +21,7 @@ struct Mirror {
     limit_bytes: usize,
     source_id: &'static str,
     position: Option<i64>,
+    rewinds: Vec<String>,
     /// The source offset of each committed record. `None` is a marker or an aborted record.
     target: Vec<Option<i64>>,
 }
@@ -28,14 +29,22 @@ struct Mirror {
 impl Mirror {
     fn new(limit_bytes: usize) -> Self {
         let atlas = Atlas::open(BTreeMap::new(), None, limit_bytes);
-        Self { atlas, stored: BTreeMap::new(), limit_bytes, source_id: "source", position: None, target: Vec::new() }
+        Self {
+            atlas,
+            stored: BTreeMap::new(),
+            limit_bytes,
+            source_id: "source",
+            position: None,
+            rewinds: Vec::new(),
+            target: Vec::new(),
+        }
     }
 
     fn document(&self) -> Vec<u8> {
         let positions = self.position.map(|offset| json!({"orders-3": {"offset": offset, "topicId": self.source_id}}));
         let owner = json!({"uid": "u", "pod": "p", "grant": "g"});
         let positions = positions.unwrap_or(json!({}));
-        json!({"version": 1, "owner": owner, "epoch": 1, "checkpointId": 1, "positions": positions}).to_string().into()
+        json!({"version": 1, "owner": owner, "epoch": 1, "checkpointId": 1, "positions": positions, "rewinds": self.rewinds}).to_string().into()
     }
 
     fn commit_unmapped(&mut self, sources: &[i64], position: i64) {
@@ -65,6 +74,11 @@ impl Mirror {
             };
         }
         changes
+    }
+
+    fn rewind(&mut self, position: i64) {
+        self.rewinds.push(self.rewinds.len().to_string());
+        self.commit(&[], position);
     }
 
     fn reopen(&mut self) -> Changes {
@@ -103,11 +117,21 @@ fn gaps_and_splits_lead_to_the_next_output() {
 fn a_rewind_leads_to_the_first_copy() {
     let mut mirror = Mirror::new(1 << 20);
     mirror.commit(&[0, 1, 2, 3], 4);
-    mirror.commit(&[], 1);
+    mirror.rewind(1);
     mirror.commit(&[1, 2], 3);
     assert_eq!(mirror.place(3), (3, Fit::BeforeReplay), "the replay has not reached it, and may never");
     mirror.commit(&[3, 4], 5);
     assert_eq!([mirror.place(2), mirror.place(4)], [(2, Fit::BeforeReplay), (10, Fit::Exact)]);
+}
+
+#[test]
+fn a_group_at_the_old_end_of_a_truncated_source_reads_what_took_the_lost_offsets() {
+    let mut mirror = Mirror::new(1 << 20);
+    mirror.commit(&[0, 1, 2, 3], 4);
+    mirror.commit(&[2, 3, 4, 5], 6);
+    let (place, fit) = mirror.place(4);
+    assert_eq!((mirror.split(place), fit), ([vec![0, 1, 2, 3], vec![2, 3, 4, 5]], Fit::Unmapped));
+    assert_eq!(mirror.place(5), (8, Fit::Exact));
 }
 
 #[test]
@@ -192,7 +216,7 @@ fn no_history_moves_a_group_past_a_record_that_it_has_not_seen() {
                 }
                 1 => {
                     next = (from + dice.i64(-60..20)).max(0);
-                    mirror.commit(&[], next);
+                    mirror.rewind(next);
                 }
                 2 | 3 => {
                     next = from;

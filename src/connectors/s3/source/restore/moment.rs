@@ -37,6 +37,7 @@ pub(super) struct Shortfall {
     count: usize,
     /// The one that is furthest behind, and the latest time that it could be restored to.
     worst: Option<(Option<Timestamp>, Partition)>,
+    has_ended: bool,
 }
 
 impl Shortfall {
@@ -49,6 +50,7 @@ impl Shortfall {
         let (reached, partition) = self.worst.as_ref()?;
         let state = match reached {
             Some(time) => format!("is complete only up to {time:.0}"),
+            None if self.has_ended => "is not known to be complete up to any time".to_owned(),
             None => "has never caught up".to_owned(),
         };
         let others = if self.count > 1 { format!(" ({} partitions are behind)", self.count) } else { String::new() };
@@ -70,10 +72,10 @@ impl Moment {
     pub(super) fn of(note: &Note, until: Option<Timestamp>) -> Self {
         let (mut moment, time) = (Self::default(), until.unwrap_or(Timestamp::MAX));
         for (topic, lives) in &note.topics {
-            // A backup holds a recreated topic until someone skips, and has nothing of it meanwhile.
-            let read = || lives.iter().filter(|life| !life.partitions.is_empty());
+            // A backup holds a recreated topic until someone skips, and meanwhile reads only partitions that are new.
+            let read = || lives.iter().filter(|life| life.partitions.contains_key(&0));
             let then = read().rfind(|life| life.since() <= Some(time));
-            let Some(life) = then.or_else(|| read().next()) else { continue };
+            let Some(life) = then.or_else(|| read().next()).or(lives.first()) else { continue };
             let shape = life.shapes.iter().rfind(|shape| shape.since <= time).or(life.shapes.first());
             let known = || life.shapes.iter().rev().find_map(|shape| shape.configs.clone());
             let others = lives.iter().map(|other| other.id.clone()).filter(|id| *id != life.id);
@@ -98,6 +100,7 @@ impl Moment {
             let reached = reach.time.and_then(|time| time.checked_sub(LATENESS).ok());
             if reached < Some(until) {
                 let shortfall = if reach.is_final { &mut self.ended } else { &mut self.behind };
+                shortfall.has_ended = reach.is_final;
                 shortfall.add(reached, Partition::new(topic, index));
             }
         }
@@ -129,6 +132,17 @@ mod tests {
             assert_eq!((LIVES.map(|id| topic.takes(id)), topic.partitions), (taken, partitions), "{time:?}");
             assert_eq!(topic.configs.as_ref().unwrap()["cleanup.policy"], policy);
         }
+    }
+
+    #[test]
+    fn a_life_counts_once_its_first_partition_is_read_and_a_topic_that_none_reads_is_waited_for() {
+        let mut note = Note::decode(include_bytes!("../../../../../e2e/fixtures/coverage-v1.json")).unwrap();
+        let unread = note.topics["orders"][2].clone();
+        note.absorb("orders", Life { partitions: [(3, Default::default())].into(), ..unread.clone() });
+        assert_eq!(Moment::of(&note, None).topics["orders"].id, LIVES[2]);
+        note.absorb("new", unread);
+        let behind = Moment::of(&note, "2026-12-01T12:00:00Z".parse().ok()).behind;
+        assert_eq!(behind.describe().unwrap(), "new-0 has never caught up");
     }
 
     #[test]
