@@ -8,6 +8,7 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.TreeMap;
 import java.util.UUID;
 import java.util.concurrent.Future;
 import java.util.function.Consumer;
@@ -93,6 +94,27 @@ final class Records {
             });
             if (out.checkError()) throw new IOException("cannot write " + file);
             return true;
+        }
+    }
+
+    /** Joins a group, reads that many records, commits and leaves. Gives their values in the order of partition and offset. */
+    static List<byte[]> consume(String bootstrap, String topic, String group, int count) {
+        Map<String, Object> config = Map.of("bootstrap.servers", bootstrap, "isolation.level", "read_committed", "group.id", group,
+                "fetch.max.wait.ms", 20, "max.poll.records", 1, "enable.auto.commit", false, "auto.offset.reset", "earliest");
+        try (KafkaConsumer<byte[], byte[]> consumer =
+                new KafkaConsumer<>(config, new ByteArrayDeserializer(), new ByteArrayDeserializer())) {
+            consumer.subscribe(List.of(topic));
+            Map<Integer, List<byte[]>> values = new TreeMap<>();
+            long deadline = System.nanoTime() + Duration.ofSeconds(60).toNanos();
+            for (int left = count; left > 0; ) {
+                if (System.nanoTime() > deadline) throw new IllegalStateException(group + " lacks " + left + " records of " + topic);
+                for (ConsumerRecord<byte[], byte[]> record : consumer.poll(Duration.ofMillis(50))) {
+                    values.computeIfAbsent(record.partition(), partition -> new ArrayList<>()).add(record.value());
+                    left--;
+                }
+            }
+            consumer.commitSync();
+            return values.values().stream().flatMap(List::stream).toList();
         }
     }
 

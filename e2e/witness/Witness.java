@@ -84,6 +84,7 @@ public final class Witness {
         return switch (request.path("verb").asText()) {
             case "produce" -> Records.produce(bootstrap, topic, request);
             case "read" -> Records.read(bootstrap, topic);
+            case "consume" -> Records.consume(bootstrap, topic, request.get("group").asText(), request.get("count").asInt());
             case "dump" -> Records.dump(bootstrap, topic, request.get("file").asText());
             case "inSync" -> Replicas.inSync(bootstrap);
             case "moveLeaders" -> Replicas.moveLeaders(bootstrap);

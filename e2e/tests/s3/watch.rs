@@ -160,31 +160,32 @@ fn watching_shards_share_their_listings_and_turns_and_those_with_no_object_stay_
 #[test]
 fn a_bad_record_is_still_the_one_skipped_when_an_earlier_key_arrives_in_a_watch() {
     let (source, proxy) = (Bucket::new("refused"), StoreProxy::start());
-    let topic =
-        Topic::absent("refused").create(1, json!({"cleanup.policy": "compact", "min.compaction.lag.ms": "9999999"}));
+    let topic = Topic::absent("refused").create(1, json!({"min.compaction.lag.ms": "9999999"}));
     let fields = json!({"endpoint": proxy.endpoint, "watch": {"interval": "1h"}});
     let keyed = json!({"transform": {"vrl": "if . != 0 { %key = encode_json(.) }\nassert!(. != -1)"}});
     let spec = watching(&source, fields, [topic.sink(), keyed]);
 
-    // Only the broker refuses a record with no key. The listing after that waits for an earlier key.
+    // The topic turns compacted behind the worker's back, so only the broker refuses the record with no key.
+    source.put("a", "9");
     source.put("m", "1\n0\n2");
-    let mut has_read = false;
-    proxy.set(move |head| {
-        has_read |= head.contains("/m?");
-        if has_read && head.contains("list-type=2") { Fate::Hold } else { Fate::Pass }
-    });
+    proxy.when(&["/m?"], Fate::Hold);
     let run = Run::start(&merged(spec.clone(), json!({"onBadRecord": {"action": "Skip"}})));
+    topic.await_words("9");
+    topic.ask("configure", json!({"configs": {"cleanup.policy": "compact"}}));
+    until("the new policy", || topic.describe(), |shape| shape["configs"]["cleanup.policy"] == "compact");
+    // The listing after the refusal waits for an earlier key.
+    proxy.when(&["list-type=2"], Fate::Hold);
     proxy.await_catch();
     source.put("l", "3\n4\n5");
     proxy.heal();
-    topic.await_words("3 4 5 1 2");
+    topic.await_words("9 3 4 5 1 2");
     run.stop();
 
     source.put("k", "-1\n6");
     let skipping = Run::answering(&spec, json!({"action": "Skip"}));
     source.put("j", "7");
     let _run = Run::start(&skipping);
-    topic.await_words("3 4 5 1 2 6 7");
+    topic.await_words("9 3 4 5 1 2 6 7");
 }
 
 #[test]

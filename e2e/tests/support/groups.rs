@@ -1,4 +1,4 @@
-//! Consumer groups. Their members are kcat processes.
+//! Consumer groups.
 
 use std::process::{Child, Command, Stdio};
 
@@ -10,7 +10,7 @@ pub fn syncing(groups: Value) -> Value {
     sink(json!({"bootstrapServers": [lab("KAFKA_SECOND_BOOTSTRAP")], "syncGroups": groups}))
 }
 
-/// A member of a group, until it is dropped.
+/// A kcat process that is a member of a group, until it is dropped.
 pub struct Member(Child);
 
 impl Drop for Member {
@@ -46,19 +46,13 @@ impl Topic {
 
     /// Joins the group, reads that many records, commits and leaves. Gives their values in the order of partition and offset.
     pub fn consume(&self, group: &str, count: usize) -> Vec<String> {
-        let (count, from) = (count.to_string(), "auto.offset.reset=earliest");
-        let arguments =
-            ["60", "kcat", "-b", &self.bootstrap, "-G", group, "-X", from, "-c", &count, "-f", "%p %s\n", &self.name];
-        let output = command("timeout", &arguments);
-        let mut records: Vec<(&str, &str)> = output.lines().map(|line| line.split_once(' ').unwrap()).collect();
-        records.sort_by_key(|(partition, _)| partition.parse::<u32>().unwrap());
-        records.into_iter().map(|(_, value)| value.to_owned()).collect()
+        items(&self.ask("consume", json!({"group": group, "count": count}))).map(text).collect()
     }
 
     /// Returns once it has been given partitions. It commits nothing.
     pub fn join(&self, group: &str) -> Member {
         let mut kcat = Command::new("kcat");
-        kcat.args(["-b", &self.bootstrap, "-G", group, "-X", "enable.auto.commit=false", &self.name]);
+        kcat.args(["-b", &self.bootstrap, "-G", group, "-X", "enable.auto.offset.store=false", &self.name]);
         let log = tempfile::NamedTempFile::new().unwrap();
         let member = Member(kcat.stdout(Stdio::null()).stderr(log.reopen().unwrap()).spawn().unwrap());
         until("kcat to join", || std::fs::read_to_string(&log).unwrap(), |log| log.contains("assigned: "));
