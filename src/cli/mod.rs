@@ -112,6 +112,7 @@ fn until_signalled<Work: Future<Output = anyhow::Result<ExitCode>>>(
         .enable_all()
         .build()
         .context("cannot start the runtime")?;
+    runtime.spawn(heap::keep_trimmed());
     let result = runtime.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let stop = CancellationToken::new();

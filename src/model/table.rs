@@ -120,6 +120,9 @@ impl TimeUnit {
     }
 }
 
+/// It makes a cell no larger.
+const SHORT_BYTES: usize = 38;
+
 /// A value that is known to fit its column.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Cell {
@@ -131,15 +134,33 @@ pub(crate) enum Cell {
     /// Without its scale.
     Decimal(Box<i128>),
     Bytes(Bytes),
+    /// The first so many of these bytes. Most texts fit, and so need no allocation.
+    Short(u8, [u8; SHORT_BYTES]),
     /// A list's items, a struct's fields, or a map's keys and values in turn.
     Group(Vec<Cell>),
 }
 
 impl Cell {
+    pub(crate) fn copy_of(bytes: &[u8]) -> Self {
+        let mut short = [0; SHORT_BYTES];
+        let Some(start) = short.get_mut(..bytes.len()) else { return Self::Bytes(Bytes::copy_from_slice(bytes)) };
+        start.copy_from_slice(bytes);
+        Self::Short(bytes.len() as u8, short)
+    }
+
+    pub(crate) fn as_bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            Self::Short(length, bytes) => bytes.get(..usize::from(*length)),
+            _ => None,
+        }
+    }
+
     /// The bytes of its values, and the number of cells in it.
     fn measure(&self) -> (usize, usize) {
         match self {
             Self::Bytes(bytes) => (bytes.len(), 1),
+            Self::Short(length, _) => (usize::from(*length), 1),
             Self::Group(cells) => {
                 cells.iter().map(Self::measure).fold((0, 1), |sum, part| (sum.0 + part.0, sum.1 + part.1))
             }

@@ -49,6 +49,7 @@ pub(super) struct Flow<Lane: SourceLane> {
     pub(super) halted: Vec<Incident>,
     pub(super) failure: Option<(Problem, Option<Refusal>)>,
     has_news: bool,
+    has_had_a_lane: bool,
 }
 
 impl<Lane: SourceLane> Flow<Lane> {
@@ -69,11 +70,17 @@ impl<Lane: SourceLane> Flow<Lane> {
             halted: Vec::new(),
             failure: None,
             has_news: false,
+            has_had_a_lane: false,
         }
     }
 
     pub(super) fn add(&mut self, lane: Lane) {
         self.lanes.push(lane);
+        self.has_had_a_lane = true;
+    }
+
+    pub(super) fn is_new(&self) -> bool {
+        !self.has_had_a_lane
     }
 
     pub(super) fn remove(&mut self, partition: &Partition) {

@@ -82,12 +82,14 @@ impl<S: Source> Hub<S> {
     }
 
     /// Delivers the source's events. Its status is read when there are some, or when `refresh` asks.
-    pub(super) fn pump(&self, monitor: &Monitor, refresh: bool) -> Result<(), Problem> {
+    /// Says whether any shard had news.
+    pub(super) fn pump(&self, monitor: &Monitor, refresh: bool) -> Result<bool, Problem> {
         self.enter(|inner| {
             let events = inner.source.poll_events()?;
             if events.is_empty() && !refresh {
-                return Ok(());
+                return Ok(false);
             }
+            let mut has_news = false;
             let mut by_shard: BTreeMap<ShardId, Vec<SourceEvent<S::Lane>>> = BTreeMap::new();
             for event in events {
                 let shard = match &event {
@@ -107,13 +109,13 @@ impl<S: Source> Hub<S> {
                 let events = by_shard.remove(shard).unwrap_or_default();
                 let status = status.shards.get(shard).cloned().unwrap_or_default();
                 if !events.is_empty() || Some(&status) != route.told.as_ref() {
-                    route.told = Some(status.clone());
+                    (route.told, has_news) = (Some(status.clone()), true);
                     // A session is unrouted before it drops its receiver, unless its task has panicked.
                     let _ = route.sender.send(News { events, status });
                 }
             }
             by_shard.into_values().for_each(stop_lanes);
-            Ok(())
+            Ok(has_news)
         })
     }
 }

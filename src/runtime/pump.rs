@@ -15,6 +15,8 @@ use crate::ports::Source;
 const QUICKEST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(50);
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
+/// With no news for this long, it polls only for the status.
+const DOZE_AFTER: Duration = Duration::from_secs(3);
 
 pub(super) struct Pump<S: Source> {
     hub: Arc<Hub<S>>,
@@ -22,23 +24,30 @@ pub(super) struct Pump<S: Source> {
     wait: Duration,
     next_poll: Instant,
     next_status: Instant,
+    stirred: Instant,
 }
 
 impl<S: Source> Pump<S> {
     pub(super) fn new(hub: Arc<Hub<S>>, monitor: Monitor) -> Self {
-        Self { hub, monitor, wait: QUICKEST_POLL, next_poll: Instant::now(), next_status: Instant::now() }
+        let now = Instant::now();
+        Self { hub, monitor, wait: QUICKEST_POLL, next_poll: now, next_status: now, stirred: now }
     }
 
     /// Waits for the next poll, and says whether the status was refreshed in it.
     pub(super) async fn tick(&mut self) -> bool {
         tokio::select! {
             () = tokio::time::sleep_until(self.next_poll) => {}
-            () = self.hub.started.notified() => self.wait = QUICKEST_POLL,
+            () = self.hub.started.notified() => (self.wait, self.stirred) = (QUICKEST_POLL, Instant::now()),
         }
         let now = Instant::now();
-        (self.next_poll, self.wait) = (now + self.wait, self.wait.mul_f32(1.25).min(SLOWEST_POLL));
         let refresh = now >= self.next_status;
-        self.monitor.set_problems("events", self.hub.pump(&self.monitor, refresh).err().into_iter().collect());
+        let had_news = self.hub.pump(&self.monitor, refresh);
+        if matches!(had_news, Ok(true)) {
+            self.stirred = now;
+        }
+        self.next_poll = now + if now - self.stirred < DOZE_AFTER { self.wait } else { STATUS_INTERVAL };
+        self.wait = self.wait.mul_f32(1.25).min(SLOWEST_POLL);
+        self.monitor.set_problems("events", had_news.err().into_iter().collect());
         if refresh {
             self.next_status = now + STATUS_INTERVAL;
             let status = self.hub.status();

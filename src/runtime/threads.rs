@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
@@ -12,8 +12,11 @@ use crate::model::{Problem, ProblemReason};
 use crate::ports::SourceLane;
 
 const SHORTEST_WAIT: Duration = Duration::from_millis(1);
-/// Also the longest that a recall can take on an idle thread.
+/// A recall can take as long as a wait.
 const LONGEST_WAIT: Duration = Duration::from_millis(25);
+/// Waking up is most of what an idle worker does, so after this long without a record it waits longer.
+const DOZE_AFTER: Duration = Duration::from_secs(3);
+const DOZING_WAIT: Duration = Duration::from_millis(100);
 
 /// Transforms recurse over programs and values, to a bounded depth. Pages that are not touched cost nothing.
 pub(crate) const STACK_BYTES: usize = 32 << 20;
@@ -84,7 +87,7 @@ impl<Lane: SourceLane> Loan<Lane> {
 fn serve<Lane: SourceLane>(loans: &mpsc::Receiver<Borrowed<Lane>>) {
     let mut held: Vec<Borrowed<Lane>> = Vec::new();
     let mut wait = SHORTEST_WAIT;
-    let mut turn = 0;
+    let (mut turn, mut stirred) = (0, Instant::now());
     loop {
         if held.is_empty() {
             let Ok(loan) = loans.recv() else { return };
@@ -105,6 +108,10 @@ fn serve<Lane: SourceLane>(loans: &mpsc::Receiver<Borrowed<Lane>>) {
                 None => held.extend(loans.recv_timeout(wait)),
             }
         }
-        wait = if busy { SHORTEST_WAIT } else { (wait * 2).min(LONGEST_WAIT) };
+        if busy || held.iter().any(|loan| loan.flow.is_new()) {
+            stirred = Instant::now();
+        }
+        let longest = if stirred.elapsed() < DOZE_AFTER { LONGEST_WAIT } else { DOZING_WAIT };
+        wait = if busy { SHORTEST_WAIT } else { (wait * 2).min(longest) };
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use bytes::Bytes;
 use chrono::{NaiveDate, NaiveTime, Timelike};
 use vrl::value::{ObjectMap, Value};
 
@@ -51,12 +50,11 @@ impl Fitter<'_> {
         others: Parts<'_, '_>,
     ) -> Result<Vec<Cell>, Misfit> {
         let (mut cells, mut used) = (Vec::with_capacity(columns.len()), 0);
-        for Column { name, kind, required } in columns {
+        let parts = parts_by_column(columns, others);
+        for (index, Column { name, kind, required }) in columns.iter().enumerate() {
             let cell = match fields.get(name).inspect(|_| used += 1) {
                 Some(value) => self.fit(kind, value),
-                None => {
-                    others.filter(|part| part.name == name).last().map_or(Ok(Cell::Null), |it| self.fit_part(kind, it))
-                }
+                None => parts.get(index).copied().flatten().map_or(Ok(Cell::Null), |part| self.fit_part(kind, part)),
             };
             let cell = cell.and_then(|cell| match cell {
                 Cell::Null if *required => Err(Misfit::new("is absent or null, and its column is required")),
@@ -76,7 +74,11 @@ impl Fitter<'_> {
 
     fn fit_part(&self, kind: &ColumnType, part: Part<'_, '_>) -> Result<Cell, Misfit> {
         match (kind, part.as_plain_string(), part.as_object(), part.as_array()) {
-            (ColumnType::String, Some(string), ..) => Ok(Cell::Bytes(Bytes::copy_from_slice(string.as_bytes()))),
+            (ColumnType::String, Some(string), ..) => Ok(Cell::copy_of(string.as_bytes())),
+            (ColumnType::Int64, ..) if let Some(integer) = part.as_integer() => Ok(Cell::Integer(integer)),
+            (ColumnType::Int32, ..) if let Some(integer) = part.as_integer::<i32>() => {
+                Ok(Cell::Integer(integer.into()))
+            }
             (ColumnType::Struct(columns), _, Some(fields), _) => {
                 self.fields(columns, &ObjectMap::new(), fields).map(Cell::Group)
             }
@@ -120,7 +122,7 @@ impl Fitter<'_> {
             (ColumnType::Map(item), Value::Object(entries)) => {
                 let mut cells = Vec::with_capacity(entries.len() * 2);
                 for (key, value) in entries.iter() {
-                    cells.push(Cell::Bytes(Bytes::copy_from_slice(key.as_bytes())));
+                    cells.push(Cell::copy_of(key.as_bytes()));
                     cells.push(self.fit(item, value).map_err(|misfit| misfit.inside(".*"))?);
                 }
                 Some(Cell::Group(cells))
@@ -195,6 +197,18 @@ impl Fitter<'_> {
             _ => "a value",
         }
     }
+}
+
+/// The last part that has each column's name. Most records have their fields in the columns' order, so that is tried first.
+fn parts_by_column<'o, 'a>(columns: &[Column], parts: Parts<'o, 'a>) -> Vec<Option<Part<'o, 'a>>> {
+    let (mut found, mut next) = (Vec::new(), 0);
+    for part in parts {
+        if let Some(index) = (next..columns.len()).chain(0..next).find(|index| columns[*index].name == part.name) {
+            found.resize(columns.len(), None);
+            (found[index], next) = (Some(part), index + 1);
+        }
+    }
+    found
 }
 
 fn list(items: impl Iterator<Item = Result<Cell, Misfit>>) -> Result<Cell, Misfit> {

@@ -86,6 +86,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// The name of the field that `step` leads to, if there is one more.
+    #[inline]
     fn name(
         &mut self,
         step: impl for<'p> FnOnce(&'p mut Jiter<'a>) -> Result<Option<&'p [u8]>, jiter::JiterError>,
@@ -127,44 +128,60 @@ impl<'a> Reader<'a> {
 impl<'o, 'a> Iterator for Parts<'o, 'a> {
     type Item = Part<'o, 'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         let Node { name, text, inside } = *self.nodes.split_off_first()?;
         Some(Part { name, text, inside: Self { nodes: self.nodes.split_off(..inside)?, ..*self } })
     }
 }
 
-/// A field, after the start of its name as a number, which decides most comparisons.
-type Ranked<'o, 'a> = (u64, Part<'o, 'a>);
+/// The start of a field's name as a number, which decides most comparisons, and its place among the nodes.
+type Ranked = (u64, usize);
 
 impl<'o, 'a> Parts<'o, 'a> {
+    fn at(self, index: usize) -> Part<'o, 'a> {
+        let Node { name, text, inside } = self.nodes[index];
+        Part { name, text, inside: Self { nodes: &self.nodes[index + 1..][..inside], ..self } }
+    }
+
     /// In alphabetical order, and of those that share a name only the last. `order` is a stack that all levels share.
     fn write_object(
         self,
         made: Option<(&ObjectMap, &Verbatim)>,
-        order: &mut Vec<Ranked<'o, 'a>>,
+        order: &mut Vec<Ranked>,
         text: &mut Vec<u8>,
     ) -> Result<(), String> {
-        let first = order.len();
-        order.extend(self.map(|part| (rank(part.name), part)));
-        order[first..]
-            .sort_by(|(one, first), (other, second)| one.cmp(other).then_with(|| first.name.cmp(second.name)));
-        let mut made = made.into_iter().flat_map(|(fields, kept)| fields.iter().map(move |it| (it, kept))).peekable();
+        let (first, mut index) = (order.len(), 0);
+        while let Some(node) = self.nodes.get(index) {
+            order.push((rank(node.name), index));
+            index += 1 + node.inside;
+        }
+        let name = |(_, index): &Ranked| self.nodes[*index].name;
+        order[first..].sort_unstable_by(|one, other| {
+            one.0.cmp(&other.0).then_with(|| (name(one), one.1).cmp(&(name(other), other.1)))
+        });
+        let (mut fields, verbatim) = made.map(|(fields, verbatim)| (fields.iter(), verbatim)).unzip();
+        let mut next_made = || fields.as_mut()?.next().map(|(name, value)| (rank(name), name.as_str(), value));
+        let mut waiting = next_made();
         text.push(b'{');
-        for index in first..=order.len() {
-            let part = order.get(index).map(|(_, part)| *part);
-            while let Some(((name, value), verbatim)) =
-                made.next_if(|((name, _), _)| part.is_none_or(|part| name.as_str() < part.name))
+        for place in first..=order.len() {
+            let field = order.get(place).copied();
+            while let Some(((made_rank, made_name, value), verbatim)) = waiting.zip(verbatim)
+                && field.is_none_or(|it| made_rank.cmp(&it.0).then_with(|| made_name.cmp(name(&it))).is_lt())
             {
-                push_json(text, name.as_str());
+                push_json(text, made_name);
                 text.push(b':');
                 json::write(value, 1, verbatim, text)?;
                 text.push(b',');
+                waiting = next_made();
             }
-            if let Some(part) = part.filter(|part| order.get(index + 1).is_none_or(|(_, next)| next.name != part.name))
-            {
+            let is_last =
+                |it: &Ranked| order.get(place + 1).is_none_or(|next| next.0 != it.0 || name(next) != name(it));
+            if let Some((_, index)) = field.filter(is_last) {
+                let part = self.at(index);
                 text.push(b'"');
-                text.extend(part.name.as_bytes());
-                text.extend(b"\":");
+                text.extend_from_slice(part.name.as_bytes());
+                text.extend_from_slice(b"\":");
                 part.write(order, text)?;
                 text.push(b',');
             }
@@ -177,7 +194,12 @@ impl<'o, 'a> Parts<'o, 'a> {
 }
 
 fn rank(name: &str) -> u64 {
-    name.bytes().zip((0..8).rev()).fold(0, |rank, (byte, place)| rank | u64::from(byte) << (8 * place))
+    match name.as_bytes().first_chunk() {
+        Some(start) => u64::from_be_bytes(*start),
+        None => {
+            name.bytes().fold(0, |rank, byte| rank << 8 | u64::from(byte)).unbounded_shl(64 - 8 * name.len() as u32)
+        }
+    }
 }
 
 impl<'o, 'a> Part<'o, 'a> {
@@ -195,6 +217,11 @@ impl<'o, 'a> Part<'o, 'a> {
         (!(self.inside.has_escapes && string.contains('\\'))).then_some(string)
     }
 
+    /// A number that is written as an integer, and that fits.
+    pub(super) fn as_integer<T: std::str::FromStr>(self) -> Option<T> {
+        self.text.parse().ok()
+    }
+
     pub(super) fn to_value(self, verbatim: &mut Verbatim) -> Result<Value, String> {
         match self.text.starts_with(|first: char| first == '-' || first.is_ascii_digit()) {
             true => Ok(verbatim.number(self.text)),
@@ -202,27 +229,35 @@ impl<'o, 'a> Part<'o, 'a> {
         }
     }
 
-    fn write(self, order: &mut Vec<Ranked<'o, 'a>>, text: &mut Vec<u8>) -> Result<(), String> {
-        if let Some(fields) = self.as_object() {
-            return fields.write_object(None, order, text);
+    #[inline]
+    fn write(self, order: &mut Vec<Ranked>, text: &mut Vec<u8>) -> Result<(), String> {
+        let is_as_written = match self.text.as_bytes().first() {
+            Some(b'{') => return self.inside.write_object(None, order, text),
+            Some(b'[') => return self.write_array(order, text),
+            Some(b'"') => !(self.inside.has_escapes && self.text.contains('\\')),
+            Some(b't' | b'f' | b'n') => true,
+            _ => number::is_integer(self.text) && self.text != "-0",
+        };
+        if !is_as_written {
+            return self.write_afresh(text);
         }
-        if let Some(items) = self.as_array() {
-            text.push(b'[');
-            for item in items {
-                item.write(order, text)?;
-                text.push(b',');
-            }
-            text.pop_if(|last| *last == b',');
-            text.push(b']');
-        } else if self.as_plain_string().is_some()
-            || self.text.starts_with(['t', 'f', 'n'])
-            || (number::is_integer(self.text) && self.text != "-0")
-        {
-            text.extend(self.text.as_bytes());
-        } else {
-            let mut verbatim = Verbatim::default();
-            json::write(&self.to_value(&mut verbatim)?, 0, &verbatim, text)?;
-        }
+        text.extend_from_slice(self.text.as_bytes());
         Ok(())
+    }
+
+    fn write_array(self, order: &mut Vec<Ranked>, text: &mut Vec<u8>) -> Result<(), String> {
+        text.push(b'[');
+        for item in self.inside {
+            item.write(order, text)?;
+            text.push(b',');
+        }
+        text.pop_if(|last| *last == b',');
+        text.push(b']');
+        Ok(())
+    }
+
+    fn write_afresh(self, text: &mut Vec<u8>) -> Result<(), String> {
+        let mut verbatim = Verbatim::default();
+        json::write(&self.to_value(&mut verbatim)?, 0, &verbatim, text)
     }
 }

@@ -49,7 +49,7 @@ fn floats<T: ArrowPrimitiveType>(cells: &[&Cell], cast: fn(f64) -> T::Native) ->
 }
 
 fn binaries(cells: &[&Cell]) -> BinaryArray {
-    cells.iter().map(|cell| if let Cell::Bytes(bytes) = cell { Some(bytes) } else { None }).collect()
+    cells.iter().map(|cell| cell.as_bytes()).collect()
 }
 
 fn array(kind: &ColumnType, cells: &[&Cell]) -> Result<ArrayRef, ArrowError> {

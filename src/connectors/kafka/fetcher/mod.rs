@@ -22,7 +22,7 @@ use crate::model::{Partition, Problem, ProblemReason, Record, Skip};
 use crate::ports::{Offered, SealedBatch, WriteError};
 
 /// Waits are short, so that the control side never waits long for a feed.
-const LONGEST_WAIT: Duration = Duration::from_millis(25);
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
 /// Reads one partition. Its registry, and so the client, lives as long as it does.
 pub(super) struct Fetcher {

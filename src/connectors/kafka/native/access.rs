@@ -15,6 +15,7 @@ use tokio_openssl::SslStream;
 
 use super::super::token::Tokens;
 use super::Failure;
+use super::distance::Distance;
 use crate::api::SaslMechanism;
 use crate::model::ProblemReason;
 
@@ -68,6 +69,7 @@ pub(crate) struct Access {
     pub(super) client_id: String,
     tls: Option<SslConnector>,
     pub(crate) login: Option<Login>,
+    pub(super) distance: Distance,
 }
 
 impl Access {
@@ -75,7 +77,7 @@ impl Access {
     pub(crate) fn new(servers: &[String], client_id: &str) -> Result<Self, String> {
         let parse = |server: &String| Address::parse(server).ok_or_else(|| format!("{server:?} is not host:port"));
         let bootstrap = servers.iter().map(parse).collect::<Result<_, _>>()?;
-        Ok(Self { bootstrap, client_id: client_id.to_owned(), tls: None, login: None })
+        Ok(Self { bootstrap, client_id: client_id.to_owned(), tls: None, login: None, distance: Distance::unknown() })
     }
 
     /// `identity` is a certificate chain and its key. All are PEM.

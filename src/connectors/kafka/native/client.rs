@@ -60,6 +60,11 @@ impl Client {
         Arc::new(Self { access: Arc::new(access), informant: Default::default(), known: Mutex::default() })
     }
 
+    /// How much of a budget is worth having on its way to or from this cluster.
+    pub(crate) fn bytes_in_flight(&self, budget_bytes: usize) -> usize {
+        self.access.distance.part_of(budget_bytes)
+    }
+
     /// The leader as last heard, or the code that says why there is none.
     pub(super) fn leader(&self, partition: &Partition) -> Result<Leader, i16> {
         let (known, unknown) = (self.known.lock(), ResponseError::UnknownTopicOrPartition.code());

@@ -139,7 +139,9 @@ impl Connection {
             buffer: BytesMut::new(),
             largest_answer_bytes: 1 << 20,
         };
+        let asked = Instant::now();
         connection.abilities = connection.ask_abilities().await?;
+        access.distance.note(asked.elapsed());
         if let Some(login) = &access.login {
             let lifetime = sasl::log_in(&mut connection, login).await?;
             connection.renew_at = lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime.mul_f64(0.75)));

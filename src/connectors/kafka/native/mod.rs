@@ -10,6 +10,7 @@ pub(crate) mod codec;
 mod connection;
 mod coordinator;
 pub(crate) mod decode;
+mod distance;
 mod fetch;
 mod groups;
 mod outbox;

@@ -148,9 +148,9 @@ impl Task {
         if !self.links.is_empty() && self.links.values().all(Option::is_none) && !self.has_new_broker() {
             return;
         }
-        // Only a quarter of the budget is fetched ahead. The rest is for answers under way and for unpacked batches.
+        // At most a quarter of the budget is fetched ahead. The rest is for answers under way and for unpacked batches.
         let budget = &self.pool.budget;
-        let (ahead, mut queued) = (budget.limit_bytes / 4, 0);
+        let (ahead, mut queued) = (self.client.bytes_in_flight(budget.limit_bytes), 0);
         let mut brokers: BTreeMap<Arc<Address>, (Vec<Wish>, bool)> = BTreeMap::new();
         for (partition, entry) in &self.entries {
             let Some(queue) = entry.queue.upgrade() else { continue };
@@ -170,7 +170,7 @@ impl Task {
         }
         self.queued_bytes = queued;
         let share =
-            (ahead / self.links.len().max(brokers.len()).max(1)).clamp(*ANSWER_BYTES.start(), *ANSWER_BYTES.end());
+            (ahead / 2 / self.links.len().max(brokers.len()).max(1)).clamp(*ANSWER_BYTES.start(), *ANSWER_BYTES.end());
         let mut brokers: Vec<_> = brokers.into_iter().filter(|(_, (wishes, _))| !wishes.is_empty()).collect();
         // With too little memory for all at once, brokers take turns.
         fastrand::shuffle(&mut brokers);

@@ -67,6 +67,7 @@ struct Open {
 
 pub(super) struct Native {
     sender: Sender<Tag>,
+    client: Arc<Client>,
     factory: Arc<ProducerFactory>,
     _counted: Arc<()>,
     own: Partition,
@@ -98,6 +99,7 @@ impl Native {
     ) -> Result<Self, Failure> {
         Ok(Self {
             sender: Sender::initialise(client, id, factory.transaction_timeout(), INIT_TIMEOUT).await?,
+            client: Arc::clone(client),
             factory: Arc::clone(factory),
             _counted: Arc::clone(&factory.census),
             own: own.clone(),
@@ -115,10 +117,9 @@ impl Native {
         })
     }
 
-    /// This producer's part of a quarter of the budget. More would only queue, and one stalled target must not stop the others.
-    fn share_bytes(&self) -> usize {
-        let producers = Arc::strong_count(&self.factory.census).saturating_sub(1).max(1);
-        self.factory.budget.limit_bytes / 4 / producers
+    /// This producer's part of what all share, so that one stalled target does not stop the others.
+    fn part_of(&self, bytes: usize) -> usize {
+        bytes / Arc::strong_count(&self.factory.census).saturating_sub(1).max(1)
     }
 
     fn place(&mut self, target: &Target) -> usize {
@@ -225,12 +226,13 @@ impl Transport for Native {
 
     fn has_room(&mut self) -> Result<bool, WriteError> {
         self.check()?;
-        let (now, share, is_within_budget) = (Instant::now(), self.share_bytes(), self.factory.budget.has_room_for(0));
+        let (now, limit, is_within_budget) =
+            (Instant::now(), self.factory.budget.limit_bytes, self.factory.budget.has_room_for(0));
         let is_due = self.open_since.is_some_and(|since| now - since >= self.linger);
-        if is_due || !is_within_budget || self.open_memory.bytes() > (2 * share).max(LEAST_OPEN_BYTES) {
+        if is_due || !is_within_budget || self.open_memory.bytes() > self.part_of(limit / 2).max(LEAST_OPEN_BYTES) {
             self.seal_all();
         }
-        Ok(is_within_budget && self.window.has_room(share, now))
+        Ok(is_within_budget && self.window.has_room(self.part_of(self.client.bytes_in_flight(limit)), now))
     }
 
     fn learn_of(&mut self, target: &Target) -> Result<(), Problem> {

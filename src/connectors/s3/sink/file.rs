@@ -20,6 +20,8 @@ pub(super) type UploadTask = JoinHandle<Result<(), Problem>>;
 const PART_BYTES: usize = 5 << 20;
 /// A file gets a compressor of its own only once it has this much, so that many small files stay cheap.
 const STREAMING_BYTES: usize = 1 << 20;
+/// From then on it is compressed in pieces of this size.
+const PIECE_BYTES: usize = 32 << 10;
 /// Charged for each file, which bounds how many a manifest can list.
 const FILE_BYTES: usize = 16 << 10;
 
@@ -86,7 +88,7 @@ impl StagedFile {
     }
 
     pub(super) fn append(&mut self, bytes: &[u8]) -> Result<(), Problem> {
-        let threshold = if self.stream.is_some() { 32 << 10 } else { STREAMING_BYTES };
+        let threshold = if self.stream.is_some() { PIECE_BYTES } else { STREAMING_BYTES };
         if self.plain.len() + bytes.len() >= threshold {
             return self.compress(bytes).map_err(failed);
         }
@@ -105,7 +107,9 @@ impl StagedFile {
                 self.stream.insert((Compressor::new(self.compression, upload)?, task))
             }
         };
-        compressor.write_all(&std::mem::take(&mut self.plain))?;
+        compressor.write_all(&self.plain)?;
+        self.plain.clear();
+        self.plain.shrink_to(2 * PIECE_BYTES);
         compressor.write_all(more)
     }
 
