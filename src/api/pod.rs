@@ -20,7 +20,7 @@ pub struct PodOptions {
     /// Secrets in this namespace to pull the image with, beside those that the chart names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
-    /// The worker's requests and limits. Default: requests of 100m CPU and 256Mi, and no limits.
+    /// The worker's requests and limits. Default: requests of 100m CPU and 160Mi, and no limits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
     /// The pods' service account. Its Kubernetes API token is not mounted.

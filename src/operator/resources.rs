@@ -213,7 +213,7 @@ fn pod_spec(options: &PodOptions, defaults: &WorkerDefaults, revision_name: &str
             "args": ["worker"],
             "env": env,
             "ports": [{"name": "http", "containerPort": WorkerLayout::PORT, "protocol": "TCP"}],
-            "resources": options.resources.as_ref().map_or_else(|| json!({"requests": {"cpu": "100m", "memory": "256Mi"}}), |given| json!(given)),
+            "resources": options.resources.as_ref().map_or_else(|| json!({"requests": {"cpu": "100m", "memory": "160Mi"}}), |given| json!(given)),
             "readinessProbe": probe("/readyz", 2, 3),
             "livenessProbe": probe("/healthz", 10, 4),
             "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -152,10 +152,14 @@ impl Cluster {
     }
 
     /// An admin client is made for each use, since nothing could serve the log queue of one that stayed.
-    fn admin(&self) -> Result<(Bearer<AdminClient<Witness>>, AdminOptions), Problem> {
+    fn as_admin<T>(&self, call: impl FnOnce(&AdminClient<Witness>, &AdminOptions) -> T) -> Result<T, Problem> {
         let options =
             AdminOptions::new().request_timeout(Some(CHANGE_TIMEOUT)).operation_timeout(Some(CHANGE_TIMEOUT / 2));
-        Ok((self.settings.create(&[], &[], self.settings.witness())?, options))
+        let admin: Bearer<AdminClient<Witness>> = self.settings.create(&[], &[], self.settings.witness())?;
+        let answer = call(&admin, &options);
+        // Closing it takes 100 ms, and a start needs several. If there is no thread to be had, it is closed here.
+        let _ = std::thread::Builder::new().name("kafka-close".to_owned()).spawn(move || drop(admin));
+        Ok(answer)
     }
 
     /// Each topic's settings, defaults included.
@@ -163,10 +167,9 @@ impl Cluster {
         if topics.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let (admin, options) = self.admin()?;
         let resources: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
-        let described =
-            self.answered("reading topic settings", block_on(admin.describe_configs(&resources, &options)))?;
+        let described = self.as_admin(|admin, options| block_on(admin.describe_configs(&resources, options)))?;
+        let described = self.answered("reading topic settings", described)?;
         let mut found: BTreeMap<String, Configs> = BTreeMap::new();
         for resource in described.into_iter().flatten().filter(|resource| !resource.entries.is_empty()) {
             if let OwnedResourceSpecifier::Topic(topic) = resource.specifier {
@@ -200,18 +203,17 @@ impl Cluster {
         replication: Option<i32>,
         configs: &Configs,
     ) -> Result<Description, Problem> {
-        let (admin, options) = self.admin()?;
         let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(replication.unwrap_or(-1)));
         let new = configs.iter().fold(new, |new, (name, value)| new.set(name, value));
-        let results = block_on(admin.create_topics([&new], &options));
+        let results = self.as_admin(|admin, options| block_on(admin.create_topics([&new], options)))?;
         self.changed(&format!("creating topic {topic}"), results, Code::TopicAlreadyExists)?;
         self.await_partitions(topic, 1)
     }
 
     /// Raises a topic's partition count, unless another process just has.
     pub(super) fn grow_topic(&self, topic: &str, partitions: usize) -> Result<Description, Problem> {
-        let (admin, options) = self.admin()?;
-        let results = block_on(admin.create_partitions([&NewPartitions::new(topic, partitions)], &options));
+        let more = NewPartitions::new(topic, partitions);
+        let results = self.as_admin(|admin, options| block_on(admin.create_partitions([&more], options)))?;
         self.changed(&format!("growing topic {topic} to {partitions} partitions"), results, Code::InvalidPartitions)?;
         self.await_partitions(topic, partitions)
     }
