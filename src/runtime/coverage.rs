@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::machine::Ending;
 use super::supervisor::Shared;
 use crate::model::{Problem, ProblemReason, ShardId, Watermarks};
 use crate::ports::Source;
@@ -13,24 +14,28 @@ const SHORTEST_GAP: Duration = Duration::from_secs(1);
 const LONGEST_GAP: Duration = Duration::from_secs(60);
 /// Records wait meanwhile, and the next cut tries again.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A drained shard has no next cut, so it tries again after each of these.
+const LAST_PAUSES: [Duration; 3] = [Duration::from_millis(250), Duration::from_secs(2), Duration::from_secs(15)];
 
 /// Decides at which cuts to tell: ever more rarely while nothing moves.
 pub(super) struct Herald {
     moved: Instant,
     /// `None` if the next chance is to be taken.
     told: Option<Instant>,
+    is_drained: bool,
 }
 
 impl Herald {
     pub(super) fn new() -> Self {
-        Self { moved: Instant::now(), told: None }
+        Self { moved: Instant::now(), told: None, is_drained: false }
     }
 
-    pub(super) fn note_cut(&mut self, has_moved: bool, is_last: bool) {
+    pub(super) fn note_cut(&mut self, has_moved: bool, ending: Option<Ending>) {
         if has_moved {
             self.moved = Instant::now();
         }
-        self.told.take_if(|_| is_last);
+        self.told.take_if(|_| ending.is_some());
+        self.is_drained = ending == Some(Ending::Drained);
     }
 
     fn is_due(&self, now: Instant) -> bool {
@@ -47,9 +52,20 @@ impl Herald {
             return;
         }
         self.told = Some(Instant::now());
-        let recorded = tokio::time::timeout(PATIENCE, shared.sink.record_coverage(shard, coverage)).await;
-        if let Err(problem) = recorded.unwrap_or_else(|_| Err(Problem::new(ProblemReason::Unreachable, "timed out"))) {
+        if let Err(problem) = self.record(|| shared.sink.record_coverage(shard, coverage.clone())).await {
             warn!(%shard, "cannot record how far the backup has come: {problem}");
+        }
+    }
+
+    async fn record<F: Future<Output = Result<(), Problem>>>(&self, attempt: impl Fn() -> F) -> Result<(), Problem> {
+        let mut pauses = LAST_PAUSES.into_iter().filter(|_| self.is_drained);
+        loop {
+            let recorded = tokio::time::timeout(PATIENCE, attempt()).await;
+            let recorded = recorded.unwrap_or_else(|_| Err(Problem::new(ProblemReason::Unreachable, "timed out")));
+            match pauses.next() {
+                Some(pause) if recorded.is_err() => tokio::time::sleep(pause).await,
+                _ => return recorded,
+            }
         }
     }
 }
@@ -74,7 +90,19 @@ mod tests {
 
         let now = herald.told.unwrap();
         assert!(!herald.is_due(now));
-        herald.note_cut(false, true);
+        herald.note_cut(false, Some(Ending::Released));
         assert!(herald.is_due(now));
+    }
+
+    #[tokio::test]
+    async fn only_a_drained_shard_tries_again_at_once() {
+        for (ending, is_recorded) in [(None, false), (Some(Ending::Released), false), (Some(Ending::Drained), true)] {
+            let (mut herald, has_failed) = (Herald::new(), std::cell::Cell::new(false));
+            herald.note_cut(true, ending);
+            let fails_once = || async {
+                if has_failed.replace(true) { Ok(()) } else { Err(Problem::new(ProblemReason::Retrying, "busy")) }
+            };
+            assert_eq!(herald.record(fails_once).await.is_ok(), is_recorded);
+        }
     }
 }

@@ -330,7 +330,7 @@ impl<S: Source> Driver<S> {
     async fn take_cut(&mut self, ending: Option<Ending>) -> Result<Input, Problem> {
         let shard = self.grant.shard;
         self.cut = self.session.as_mut().map(|session| std::mem::take(&mut session.flow().moved)).unwrap_or_default();
-        self.herald.note_cut(!self.cut.is_empty(), ending.is_some());
+        self.herald.note_cut(!self.cut.is_empty(), ending);
         if self.cut.is_empty() {
             self.herald.tell(&self.shared, shard, &self.cut).await;
             self.schedule_cut();
