@@ -1095,7 +1095,7 @@ spec:
                     nullable: true
                     type: string
                   resources:
-                    description: "The worker's requests and limits. Default: requests of 100m CPU and 256Mi, and no limits."
+                    description: "The worker's requests and limits. Default: requests of 100m CPU and 160Mi, and no limits."
                     nullable: true
                     properties:
                       claims:
