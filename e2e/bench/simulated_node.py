@@ -62,7 +62,9 @@ class Node:
             undo.callback(run, "ip", "route", "delete", "local", str(ADDRESSES), "dev", "lo")
             undo.enter_context(serving(self.workers))
             undo.enter_context(self.api.created("/api/v1/nodes", node))
-            undo.enter_context(self.api.created(LEASES, {"metadata": {"name": self.name}, "spec": {"renewTime": now()}}))
+            undo.enter_context(
+                self.api.created(LEASES, {"metadata": {"name": self.name}, "spec": {"renewTime": now()}})
+            )
             undo.callback(self.remove_pods)
             undo.callback(self.stopped.set)
             self.in_background(self.beat)

@@ -97,7 +97,9 @@ class Routes:
 
     def feed(self) -> None:
         settings = {"enable.idempotence": True, "message.timeout.ms": 0, "linger.ms": 50, "log_level": 0}
-        producer = confluent_kafka.Producer({"bootstrap.servers": ",".join(BOOTSTRAP), "compression.type": "lz4", **settings})
+        producer = confluent_kafka.Producer(
+            {"bootstrap.servers": ",".join(BOOTSTRAP), "compression.type": "lz4", **settings}
+        )
         while not self.stops_feeding.wait(0.2):
             for _ in range(RECORDS_PER_SECOND // 5 // PARTITIONS):
                 for partition in range(PARTITIONS):
