@@ -23,8 +23,7 @@ test:
 	$(if $(ONLY),,cargo test --locked)
 	cargo test --locked --test lab --no-run
 	e2e/lab install
-	e2e/lab exec cargo test --locked --offline --test lab -- --test-threads=4 $(ONLY)
-	$(if $(ONLY),,e2e/lab exec env KAFKA_CLIENT=Librdkafka cargo test --locked --offline --test lab -- --test-threads=4 kafka::)
+	e2e/lab exec $(if $(ONLY),cargo test --locked --offline --test lab -- --test-threads=4 $(ONLY),e2e/suite.sh)
 	$(if $(ONLY),,$(CHAOS) --minutes 1.5 --seed 1)
 
 ## The deterministic simulation, optimised: `make simulate SEEDS=100000`, or one seed step by step with `REPLAY=seed`.

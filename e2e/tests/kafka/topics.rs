@@ -18,7 +18,8 @@ fn a_pattern_picks_up_topics_and_partitions_that_appear_later() {
     second.copy().await_words("b");
     first.copy().await_words("a | c");
     assert_eq!((&first.copy().describe()["partitions"], excluded.copy().describe()), (&json!(3), Value::Null));
-    assert!(!run.stop().contains("Retrying"), "growing a topic must not cost a transaction");
+    let log = run.stop();
+    assert!(!log.contains("Retrying"), "growing a topic must not cost a transaction:\n{log}");
 }
 
 #[test]

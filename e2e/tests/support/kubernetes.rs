@@ -1,8 +1,11 @@
 //! A namespace of the lab's cluster with one Pipeline in it, driven by kubectl.
 
 use std::any::Any;
+use std::sync::LazyLock;
 
+use kube::core::Request;
 use parking_lot::RwLock;
+use tokio::runtime::Runtime;
 
 use super::*;
 
@@ -11,6 +14,13 @@ pub const PIPELINE: &str = "pipeline/test";
 
 /// A test that disturbs the operator runs alone.
 static OPERATOR: RwLock<()> = RwLock::new(());
+
+/// For polling: each run of kubectl costs a tenth of a second of CPU.
+static API: LazyLock<(Runtime, kube::Client)> = LazyLock::new(|| {
+    let runtime = Runtime::new().unwrap();
+    let client = runtime.block_on(kube::Client::try_default()).unwrap();
+    (runtime, client)
+});
 
 pub struct Namespace {
     pub name: String,
@@ -142,7 +152,9 @@ impl Namespace {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot(self.get(PIPELINE))
+        let pipelines = Request::new(format!("/apis/penstock.dev/v1alpha1/namespaces/{}/pipelines", self.name));
+        let (runtime, client) = &*API;
+        Snapshot(runtime.block_on(client.request(pipelines.get("test", &Default::default()).unwrap())).unwrap())
     }
 
     #[track_caller]

@@ -21,6 +21,7 @@ use super::token::Bearer;
 use crate::model::{Partition, Problem, ProblemReason};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+const ELECTION: Duration = Duration::from_secs(3);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) type Offsets = BTreeMap<Partition, i64>;
@@ -132,13 +133,13 @@ impl Cluster {
         doing: &str,
         partitions: &[Partition],
         at: Offset,
-        call: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
+        call: impl Fn(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
     ) -> Result<Offsets, Problem> {
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
-        let answer =
-            partition_list(partitions.iter().map(|partition| (partition, at))).and_then(call).and_then(|list| {
+        let attempt = || {
+            partition_list(partitions.iter().map(|partition| (partition, at))).and_then(&call).and_then(|list| {
                 let mut offsets = Offsets::new();
                 for entry in list.elements() {
                     entry.error()?;
@@ -147,8 +148,9 @@ impl Cluster {
                     }
                 }
                 Ok(offsets)
-            });
-        self.answered(doing, answer)
+            })
+        };
+        self.answered(doing, once_led(attempt))
     }
 
     /// An admin client is made for each use, since nothing could serve the log queue of one that stayed.
@@ -241,6 +243,19 @@ impl Cluster {
     }
 }
 
+/// A broker is named as a partition's leader a moment before it acts as one, which is worth no warning.
+fn once_led<T>(attempt: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
+    let began = Instant::now();
+    loop {
+        let answer = attempt();
+        let code = answer.as_ref().err().and_then(KafkaError::rdkafka_error_code);
+        if !matches!(code, Some(Code::NotLeaderForPartition | Code::LeaderNotAvailable)) || began.elapsed() > ELECTION {
+            return answer;
+        }
+        std::thread::sleep((began.elapsed() / 4).max(Duration::from_millis(20)));
+    }
+}
+
 pub(super) fn partition_list<'a>(
     entries: impl IntoIterator<Item = (&'a Partition, Offset)>,
 ) -> KafkaResult<TopicPartitionList> {
@@ -256,4 +271,21 @@ pub(super) fn partition_list<'a>(
 pub(super) fn partitions_of(topic: &str, count: usize) -> impl Iterator<Item = Partition> + use<> {
     let topic: std::sync::Arc<str> = topic.into();
     (0..).take(count).map(move |index| Partition::new(topic.clone(), index))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn only_a_missing_leader_is_waited_for() {
+        for (code, is_answered) in [(Code::NotLeaderForPartition, true), (Code::TopicAuthorizationFailed, false)] {
+            let has_failed = Cell::new(false);
+            let answer =
+                once_led(|| if has_failed.replace(true) { Ok(()) } else { Err(KafkaError::OffsetFetch(code)) });
+            assert_eq!(answer.is_ok(), is_answered);
+        }
+    }
 }
