@@ -58,7 +58,7 @@ class Bench:
     def input(self, records: int, partitions: int = PARTITIONS) -> Input:
         """A topic of orders. It is fed once, however many workloads read it."""
         if (records, partitions) not in self.inputs:
-            self.inputs[records, partitions] = self.judge.feed(f"orders-{records}-{partitions}", records, partitions)
+            self.inputs[records, partitions] = self.judge.feed(self.name("orders"), records, partitions)
         return self.inputs[records, partitions]
 
     def turns(self, movers: Sequence[str]) -> Iterator[str]:
