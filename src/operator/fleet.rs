@@ -3,6 +3,7 @@
 //! Who holds what is read from the workers' reports alone, so a new operator needs nothing from the last one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::warn;
@@ -20,8 +21,8 @@ const LONGEST_REGRANT: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Worker {
     pub(crate) pod: PodView,
-    /// Its last report, until it is given up.
-    pub(crate) report: Option<Report>,
+    /// Its last report, until it is given up. Shared, since the fleet is copied after every probe.
+    pub(crate) report: Option<Arc<Report>>,
     /// Why it was given up, if it was.
     pub(crate) silence: Option<String>,
 }
@@ -32,7 +33,7 @@ impl Worker {
         match answer {
             Ok(report) => {
                 silence.answered(key);
-                (self.report, self.silence) = (Some(report), None);
+                (self.report, self.silence) = (Some(report.into()), None);
             }
             Err(_) if !self.pod.is_running => self.report = None,
             Err(cause) if silence.missed(key, &self.pod.node, now) => {
@@ -79,7 +80,7 @@ pub(crate) struct Fleet {
 
 impl Fleet {
     pub(super) fn reports(&self) -> impl Iterator<Item = &Report> {
-        self.workers.values().filter_map(|worker| worker.report.as_ref())
+        self.workers.values().filter_map(|worker| worker.report.as_deref())
     }
 
     pub(super) fn is_known(&self) -> bool {

@@ -87,7 +87,8 @@ pub(super) async fn run(context: &Context, pipeline: &StoredPipeline, inbox: &In
             if !is_state_change(&written, &computed) && !is_turn() {
                 continue;
             }
-            if let Err(cause) = write(context, pipeline, &computed).await {
+            // Boxed, as are the Events, so that an idle recorder keeps no room for a request.
+            if let Err(cause) = Box::pin(write(context, pipeline, &computed)).await {
                 warn!("cannot write the status: {cause}");
                 continue;
             }
@@ -98,7 +99,7 @@ pub(super) async fn run(context: &Context, pipeline: &StoredPipeline, inbox: &In
             .into_iter()
             .chain(events::of_directives(&written, &computed))
             .chain(unrecorded.iter().filter_map(|entry| events::of_entry(entry)));
-        events::publish(context, pipeline, news.collect()).await;
+        Box::pin(events::publish(context, pipeline, news.collect())).await;
         written.clone_from(&computed);
         // A worker that misses a few probes keeps its mark, since it is still in the fleet with its last report.
         records.send_replace(

@@ -41,7 +41,8 @@ pub(super) fn brief(context: &Arc<Context>, provision: Provision) {
     stewards.insert(uid.clone(), sender);
     let context = Arc::clone(context);
     let tenure = async move {
-        context.term.run_until_cancelled(serve(&context, briefs)).await;
+        // Unboxed, the task would keep room for it twice.
+        context.term.run_until_cancelled(Box::pin(serve(&context, briefs))).await;
         context.stewards.lock().remove(&uid);
     };
     tokio::spawn(tenure.instrument(span));
@@ -187,7 +188,7 @@ impl Steward<'_> {
             let is_due = is_change || report.draining || report.journal.first().is_some_and(|first| first.sequence <= update.recorded);
             is_due.then_some(async move {
                 match context.link.update(Peer { pod: &worker.pod.name, address, token: &provision.token }, &update).await {
-                    Ok(report) => worker.report = Some(report),
+                    Ok(report) => worker.report = Some(report.into()),
                     Err(cause) => debug!(pod = worker.pod.name, "a grant was not delivered: {cause}"),
                 }
             })

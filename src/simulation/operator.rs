@@ -57,7 +57,7 @@ pub(super) async fn run(link: Link) {
             changes_grants(report, &update).then(|| send(&link, pod, update))
         });
         for (pod, report) in join_all(updates.collect::<Vec<_>>()).await.into_iter().flatten() {
-            fleet.workers.entry(pod).or_default().report = Some(report);
+            fleet.workers.entry(pod).or_default().report = Some(report.into());
         }
         let floors = fleet.floors.clone();
         sim.after(100, move |world| world.floors = floors);

@@ -22,12 +22,12 @@ pub(in crate::operator) fn worker(name: &str, shards: &[u16]) -> Worker {
             is_ready: true,
             ..PodView::default()
         },
-        report: Some(Report {
+        report: Some(Arc::new(Report {
             pod: name.into(),
             ready: true,
             shards: shards.iter().map(held).collect(),
             ..Report::default()
-        }),
+        })),
         silence: None,
     }
 }
@@ -41,7 +41,7 @@ pub(in crate::operator) fn fleet(shards: u16, workers: impl IntoIterator<Item = 
 }
 
 pub(in crate::operator) fn report<'a>(fleet: &'a mut Fleet, pod: &str) -> &'a mut Report {
-    fleet.workers.get_mut(pod).unwrap().report.as_mut().unwrap()
+    Arc::make_mut(fleet.workers.get_mut(pod).unwrap().report.as_mut().unwrap())
 }
 
 pub(in crate::operator) fn held<'a>(fleet: &'a mut Fleet, pod: &str, shard: u16) -> &'a mut ShardReport {
@@ -94,7 +94,7 @@ fn an_evicted_pod_that_lets_go_between_two_reports_makes_a_planned_move_and_a_cr
 fn a_pod_that_lets_go_before_the_watch_shows_its_eviction_makes_a_planned_move() {
     let mut fleet = fleet(2, [worker("a", &[0]), worker("b", &[1])]);
     assert_eq!(plan(&mut fleet), "a: 0, b: 1");
-    let report = fleet.workers.get_mut("b").unwrap().report.as_mut().unwrap();
+    let report = Arc::make_mut(fleet.workers.get_mut("b").unwrap().report.as_mut().unwrap());
     (report.draining, report.shards) = (true, BTreeMap::new());
     assert_eq!(plan(&mut fleet), "a: 0 1*, b:");
     assert!(fleet.moving.contains_key(&ShardId(1)));
