@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import signal
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -107,7 +108,7 @@ class Streams(Peer):
 class MirrorMaker(Peer):
     def __init__(self, bench: Bench, route: movers.Route, is_tuned: bool, undo: contextlib.ExitStack) -> None:
         super().__init__(bench, route, is_tuned, undo)
-        self.topics = [f"mm2-{kind}.{route.name}.internal" for kind in ["configs", "status"]]
+        self.configs = f"mm2-configs.{route.name}.internal"
         self.stored: dict[str, Any] = {}
         settings = {"group.id": "reader", "enable.auto.commit": False, "log_level": 0}
         self.reader = confluent_kafka.Consumer({"bootstrap.servers": bench.broker.bootstrap, **settings})
@@ -120,18 +121,18 @@ class MirrorMaker(Peer):
         self.enlist(movers.mirrormaker(self.bench, self.route, str(len(self.living)), settings))
 
     def owners(self) -> Mapping[int, str]:
-        """A dedicated node has no public REST API, so this reads Connect's own topics."""
+        """A dedicated node has no public REST API, and all have one id. So this reads their logs and their topic."""
         self.require_no_failure()
-        admin = self.bench.broker.admin
-        if not self.reader.assignment() and set(self.topics) <= set(admin.list_topics(timeout=30).topics):
-            self.reader.assign([confluent_kafka.TopicPartition(topic, 0, 0) for topic in self.topics])
+        if not self.reader.assignment() and self.configs in self.bench.broker.admin.list_topics(timeout=30).topics:
+            self.reader.assign([confluent_kafka.TopicPartition(self.configs, 0, 0)])
         for message in self.reader.consume(1000, 0):
             if not message.error():
                 self.stored[(message.key() or b"").decode()] = json.loads(message.value() or b"{}")
         owners = {}
-        for task in (f"task-MirrorSourceConnector-{number}" for number in PARTITIONS):
-            status = self.stored.get(f"status-{task}", {})
-            if status.get("state") == "RUNNING" and task in self.stored:
-                partition = self.stored[task]["properties"]["task.assigned.partitions"].rpartition("-")[2]
-                owners[int(partition)] = status["worker_id"]
+        for node in self.living:
+            steps = re.findall(r"(Creating|Stopping) task (MirrorSourceConnector-\d+)", node.log.read_text())
+            for task, last_step in {f"task-{task}": step for step, task in steps}.items():
+                if last_step == "Creating" and task in self.stored:
+                    partition = self.stored[task]["properties"]["task.assigned.partitions"].rpartition("-")[2]
+                    owners[int(partition)] = str(node.pid)
         return owners

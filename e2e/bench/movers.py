@@ -61,6 +61,8 @@ def java(bench: Bench, peer: str, main: str, name: str, instance: str, settings:
     classes = [PEERS / peer / "classes", *(jar for jar in jars if "s3-fs" not in jar.name or "job.files" in settings)]
     options = [
         f"-Dorg.slf4j.simpleLogger.defaultLogLevel={os.environ.get('PEER_LOG', 'warn')}",
+        # Only this says which MirrorMaker node has a task.
+        "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.connect.runtime.Worker=info",
         f"-Djava.io.tmpdir={bench.scratch}",
         *("-cp", ":".join(map(str, classes))),
     ]
@@ -90,7 +92,8 @@ def mirrormaker(bench: Bench, route: Route, instance: str = "", more: Settings |
         "replication.factor": 1,
         **{f"{kind}.storage.replication.factor": 1 for kind in ["config", "offset", "status"]},
         **{f"{kind}.storage.partitions": 1 for kind in ["offset", "status"]},
-        **{f"{kind}.topic.replication.factor": 1 for kind in ["checkpoints", "heartbeats"]},
+        # More than the broker has, so that the topic is not made. It would be mirrored whatever `topics` says.
+        "heartbeats.topic.replication.factor": 2,
         **{f"{extra}.enabled": "false" for extra in [*extras, "refresh.groups"]},
         **prefixed(f"{route.name}.consumer.", CONSUMER),
         **prefixed(f"{route.name}->target.", flow),
