@@ -190,9 +190,9 @@ fn a_steady_mirror_writes_little_and_stays_within_its_bound() {
     }
     assert!(written / 10_000 < 350, "{written}");
     assert!(mirror.stored.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() < 17 << 10);
-    // Beside the blurred page, 27 pages of 580 bytes fit. With the tail's 16 runs, that is the last 3,472 commits.
-    assert_eq!(mirror.place(652_850), (6528 * 101 + 50, Fit::Exact));
-    assert_eq!(mirror.place(652_750).1, Fit::Unmapped);
+    // Beside the blurred page, 26 pages of 580 bytes fit. With the tail's 16 runs, that is the last 3,344 commits.
+    assert_eq!(mirror.place(665_650), (6656 * 101 + 50, Fit::Exact));
+    assert_eq!(mirror.place(665_550).1, Fit::Unmapped);
     let (place, fit) = mirror.place(300_050);
     assert!(fit == Fit::Unmapped && (2800 * 101..=3000 * 101).contains(&place), "{place}");
     assert_eq!(mirror.reopen(), Changes::new(), "an idle mirror writes no map");
