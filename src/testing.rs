@@ -1,4 +1,4 @@
-//! An in-memory source and sink, for unit tests.
+//! An in-memory source and sink, and what else unit tests share.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use crate::model::{
     DeadLetter, Partition, Positions, Problem, ProblemReason, Record, Remedies, ShardId, Slot, Watermarks,
 };
 use crate::ports::*;
+pub(crate) use crate::transform::check as compile_transform;
 
 /// Ways to break the source contract.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

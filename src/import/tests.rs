@@ -32,7 +32,7 @@ fn specs(import: &Import) -> Vec<PipelineSpec> {
     assert!(!yaml.contains("hunter2"), "{yaml}");
     let specs = Vec::from_iter(parse_manifest(yaml.as_bytes()).unwrap().into_iter().map(|pipeline| pipeline.spec));
     assert_eq!(specs, Vec::from_iter(import.drafts.iter().map(|draft| draft.spec().unwrap())));
-    specs.iter().for_each(|spec| crate::transform::check(spec).unwrap());
+    specs.iter().for_each(|spec| crate::testing::compile_transform(spec).unwrap());
     specs
 }
 
