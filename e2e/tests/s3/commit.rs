@@ -1,3 +1,6 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::support::*;
 
 fn archive(topic: &Topic, bucket: &Bucket, endpoint: &str, patches: impl IntoIterator<Item = Value>) -> Value {
@@ -6,34 +9,42 @@ fn archive(topic: &Topic, bucket: &Bucket, endpoint: &str, patches: impl IntoIte
 }
 
 /// Catches the request with this number, counted from the first that stages a file, and all after it.
-fn from_step(step: usize, fate: Fate) -> impl FnMut(&str) -> Fate {
+/// Sets `committed` if one of those that reach the store writes the manifest.
+fn from_step(step: usize, fate: Fate, committed: Arc<AtomicBool>) -> impl FnMut(&str) -> Fate {
     let mut seen = 0;
     move |head| {
         let is_write = head.starts_with("put ") || head.starts_with("delete ");
         seen += usize::from(is_write && (seen > 0 || head.contains("/staged/")));
-        match seen.cmp(&step) {
-            _ if !is_write => Fate::Pass,
+        let fate = match seen.cmp(&step) {
+            _ if !is_write || seen == 0 => return Fate::Pass,
             std::cmp::Ordering::Less => Fate::Pass,
             std::cmp::Ordering::Equal => fate,
             std::cmp::Ordering::Greater => Fate::LoseRequest,
-        }
+        };
+        committed.fetch_or(fate != Fate::LoseRequest && head.contains("/0/manifest"), Ordering::Relaxed);
+        fate
     }
 }
 
 #[test]
 fn a_crash_at_each_step_of_the_commit_leaves_every_record_once_and_nothing_staged() {
     let (topic, bucket, proxy) = (Topic::new("steps", 2), Bucket::new("steps"), StoreProxy::start());
-    let slow = json!({"checkpoint": {"interval": "1s"}});
+    // Under a shorter interval the first cut comes at once, perhaps between the two partitions' records.
+    let slow = json!({"checkpoint": {"interval": "4s"}});
     let mut total = 0;
     // Two files: stage both, write the manifest, copy both, clear the manifest, delete both. Before and after each.
     for (step, fate) in (1..=8).flat_map(|step| [(step, Fate::LoseRequest), (step, Fate::LoseAnswer)]) {
         topic.feed(2, total..total + 10);
-        proxy.set(from_step(step, fate));
+        let committed = Arc::new(AtomicBool::new(false));
+        proxy.set(from_step(step, fate, Arc::clone(&committed)));
         let crashing = Run::start(&archive(&topic, &bucket, &proxy.endpoint, [slow.clone()]));
         proxy.await_catch();
         drop(crashing);
         let published = bucket.numbers().len() as u64;
-        assert!(step > 3 || published == total, "a file showed before its commit, at step {step}");
+        assert!(
+            committed.load(Ordering::Relaxed) || published == total,
+            "a file showed before its commit, at step {step}"
+        );
         total += 10;
 
         let successor = Run::start(&archive(&topic, &bucket, &lab("S3_ENDPOINT"), []));
