@@ -1,6 +1,7 @@
 //! Writes one Pipeline's status: a change of state at once, changed figures now and then, and nothing when idle.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -59,8 +60,9 @@ impl Inbox {
 }
 
 pub(super) async fn run(context: &Context, pipeline: &StoredPipeline, inbox: &Inbox, records: watch::Sender<Recorded>) {
-    let mut written = pipeline.status.clone();
-    let mut computed = written.clone();
+    // Shared, since an idle Pipeline has no use for two equal copies.
+    let mut written = Arc::new(pipeline.status.clone());
+    let mut computed = Arc::clone(&written);
     let (mut last_write, mut slot) = (Instant::now(), None);
     loop {
         let Some(seen) = inbox.take().await else { continue };
@@ -68,7 +70,7 @@ pub(super) async fn run(context: &Context, pipeline: &StoredPipeline, inbox: &In
         if let Some(stored) =
             context.pipelines.get(&ObjectRef::from_obj(pipeline)).filter(|_| last_write.elapsed() >= FIGURES_INTERVAL)
         {
-            written = stored.status.clone();
+            written = Arc::new(stored.status.clone());
         }
         let recorded = records.borrow().clone();
         let journals = seen.fleet.reports().map(|report| (report, recorded.get(&report.boot).copied().unwrap_or(0)));
@@ -76,7 +78,7 @@ pub(super) async fn run(context: &Context, pipeline: &StoredPipeline, inbox: &In
             .flat_map(|(report, done)| report.journal.iter().filter(move |item| item.sequence > done))
             .map(|item| &item.entry)
             .collect();
-        computed = status(&computed, &seen, &unrecorded, Timestamp::now());
+        computed = Arc::new(status(&computed, &seen, &unrecorded, Timestamp::now()));
 
         if computed != written {
             let now = Instant::now();
@@ -100,7 +102,7 @@ pub(super) async fn run(context: &Context, pipeline: &StoredPipeline, inbox: &In
             .chain(events::of_directives(&written, &computed))
             .chain(unrecorded.iter().filter_map(|entry| events::of_entry(entry)));
         Box::pin(events::publish(context, pipeline, news.collect())).await;
-        written.clone_from(&computed);
+        written = Arc::clone(&computed);
         // A worker that misses a few probes keeps its mark, since it is still in the fleet with its last report.
         records.send_replace(
             seen.fleet
