@@ -16,7 +16,9 @@ use std::io::BufRead;
 
 pub(crate) use compression::{Compressor, decompressed};
 pub(crate) use encode::{Encoded, bytes_as_json, encode, headers_as_json};
-pub(crate) use scalars::{date_text, local_timestamp_text, name_if_not_finite, push_json, time_text, timestamp_text};
+pub(crate) use scalars::{
+    date_text, local_timestamp_text, name_if_not_finite, push_json, push_json_string, time_text, timestamp_text,
+};
 pub(crate) use text::BOM;
 
 use crate::api::{CsvOptions, FileFormat, S3SourceSpec, TextEncoding};

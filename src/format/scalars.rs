@@ -10,6 +10,17 @@ pub(crate) fn push_json<T: Serialize + ?Sized>(text: &mut Vec<u8>, value: &T) {
     let _ = serde_json::to_writer(text, value);
 }
 
+/// The same as [`push_json`], and quicker for the many strings that need no escape.
+pub(crate) fn push_json_string(text: &mut Vec<u8>, string: &str) {
+    // With no early exit, the compiler tests many bytes at once.
+    if string.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        return push_json(text, string);
+    }
+    text.push(b'"');
+    text.extend_from_slice(string.as_bytes());
+    text.push(b'"');
+}
+
 pub(crate) fn name_if_not_finite(number: f64) -> Option<&'static str> {
     match number {
         f64::INFINITY => Some("Infinity"),

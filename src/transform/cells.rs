@@ -47,7 +47,7 @@ impl Fitter<'_> {
         &self,
         columns: &[Column],
         fields: &ObjectMap,
-        others: Parts<'_, '_>,
+        others: Parts<'_>,
     ) -> Result<Vec<Cell>, Misfit> {
         let (mut cells, mut used) = (Vec::with_capacity(columns.len()), 0);
         let parts = parts_by_column(columns, others);
@@ -72,17 +72,17 @@ impl Fitter<'_> {
         Ok(cells)
     }
 
-    fn fit_part(&self, kind: &ColumnType, part: Part<'_, '_>) -> Result<Cell, Misfit> {
-        match (kind, part.as_plain_string(), part.as_object(), part.as_array()) {
-            (ColumnType::String, Some(string), ..) => Ok(Cell::copy_of(string.as_bytes())),
-            (ColumnType::Int64, ..) if let Some(integer) = part.as_integer() => Ok(Cell::Integer(integer)),
-            (ColumnType::Int32, ..) if let Some(integer) = part.as_integer::<i32>() => {
-                Ok(Cell::Integer(integer.into()))
-            }
-            (ColumnType::Struct(columns), _, Some(fields), _) => {
+    fn fit_part(&self, kind: &ColumnType, part: Part<'_>) -> Result<Cell, Misfit> {
+        match kind {
+            ColumnType::String if let Some(string) = part.as_plain_string() => Ok(Cell::copy_of(string)),
+            ColumnType::Int64 if let Some(integer) = part.as_integer() => Ok(Cell::Integer(integer)),
+            ColumnType::Int32 if let Some(integer) = part.as_integer::<i32>() => Ok(Cell::Integer(integer.into())),
+            ColumnType::Struct(columns) if let Some(fields) = part.as_object() => {
                 self.fields(columns, &ObjectMap::new(), fields).map(Cell::Group)
             }
-            (ColumnType::List(item), .., Some(items)) => list(items.map(|part| self.fit_part(item, part))),
+            ColumnType::List(item) if let Some(items) = part.as_array() => {
+                list(items.map(|part| self.fit_part(item, part)))
+            }
             _ => {
                 let mut verbatim = Verbatim::default();
                 let value = part.to_value(&mut verbatim).map_err(Misfit::new)?;
@@ -200,11 +200,15 @@ impl Fitter<'_> {
 }
 
 /// The last part that has each column's name. Most records have their fields in the columns' order, so that is tried first.
-fn parts_by_column<'o, 'a>(columns: &[Column], parts: Parts<'o, 'a>) -> Vec<Option<Part<'o, 'a>>> {
+fn parts_by_column<'a>(columns: &[Column], parts: Parts<'a>) -> Vec<Option<Part<'a>>> {
     let (mut found, mut next) = (Vec::new(), 0);
     for part in parts {
-        if let Some(index) = (next..columns.len()).chain(0..next).find(|index| columns[*index].name == part.name) {
-            found.resize(columns.len(), None);
+        if let Some(index) =
+            (next..columns.len()).chain(0..next).find(|index| columns[*index].name.as_bytes() == part.name())
+        {
+            if found.is_empty() {
+                found = vec![None; columns.len()];
+            }
             (found[index], next) = (Some(part), index + 1);
         }
     }

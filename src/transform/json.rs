@@ -7,7 +7,7 @@ use vrl::value::{KeyString, ObjectMap, Value};
 
 use super::verbatim::{Kept, Verbatim};
 use super::{DEEPEST, number, too_deep};
-use crate::format::{BOM, name_if_not_finite, push_json, timestamp_text};
+use crate::format::{BOM, name_if_not_finite, push_json, push_json_string, timestamp_text};
 
 pub(super) enum Fault {
     Syntax(JiterError),
@@ -77,11 +77,11 @@ pub(super) fn write(value: &Value, depth: usize, verbatim: &Verbatim, text: &mut
         },
         Value::Timestamp(time) => push_json(text, &timestamp_text(*time)),
         Value::Regex(pattern) => push_json(text, pattern.as_str()),
-        Value::String(string) => push_json::<str>(text, string),
+        Value::String(string) => push_json_string(text, string),
         Value::Bytes(bytes) => match (verbatim.kind_of(value), str::from_utf8(bytes)) {
             (Some(Kept::Binary), _) => push_json(text, &BASE64_STANDARD.encode(bytes)),
             (Some(Kept::Number), Ok(digits)) if !number::is_a_name(digits) => text.extend(bytes),
-            (_, Ok(string)) => push_json(text, string),
+            (_, Ok(string)) => push_json_string(text, string),
             (_, Err(_)) => return Err("a string in it is not UTF-8, as JSON needs: use encode_base64".to_owned()),
         },
         Value::Array(_) | Value::Object(_) if depth == DEEPEST => return Err(too_deep()),
@@ -97,7 +97,7 @@ pub(super) fn write(value: &Value, depth: usize, verbatim: &Verbatim, text: &mut
         Value::Object(fields) => {
             text.push(b'{');
             for (name, field) in fields.iter() {
-                push_json(text, name.as_str());
+                push_json_string(text, name.as_str());
                 text.push(b':');
                 write(field, depth + 1, verbatim, text)?;
                 text.push(b',');

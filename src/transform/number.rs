@@ -62,6 +62,18 @@ pub(super) fn is_integer(text: &str) -> bool {
     text.strip_prefix('-').unwrap_or(text).bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// Whether a JSON number is sure to be written as it is now, once it has been a value.
+#[inline]
+pub(super) fn is_written_back_alike(number: &[u8]) -> bool {
+    let unsigned = number.strip_prefix(b"-").unwrap_or(number);
+    if unsigned.iter().all(u8::is_ascii_digit) {
+        return number != b"-0";
+    }
+    // A small fraction would get an exponent.
+    let is_plain = unsigned.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.')) && !unsigned.starts_with(b"0.00");
+    is_plain && unsigned.len() <= SAFE_DIGITS + 1 && !unsigned.ends_with(b"0")
+}
+
 pub(super) fn is_a_name(text: &str) -> bool {
     matches!(text, "NaN" | "Infinity" | "-Infinity")
 }

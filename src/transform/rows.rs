@@ -55,7 +55,7 @@ impl Rows {
 
     pub(super) fn row(
         &self,
-        (fields, others, shape): (&ObjectMap, Parts<'_, '_>, Option<&Shape>),
+        (fields, others, shape): (&ObjectMap, Parts<'_>, Option<&Shape>),
         (record, object): (&Record<'_>, Option<&SourceObject>),
         program: Option<&Program>,
         verbatim: &Verbatim,

@@ -4,11 +4,12 @@ use super::*;
 use crate::fuzz::{each_seed, mutated};
 use crate::model::Cell;
 
-const SAMPLES: [&str; 5] = [
+const SAMPLES: [&str; 6] = [
     r#"{"z":1,"id":7,"card":"4111","ship":{"zip":"9","city":"Åre","zip":"10"},"items":[{"sku":"a","n":2},{"n":-0}],"at":1700000000000}"#,
     r#" { "b" : [ 1.50 , 1e2, -0.0, 18446744073709551616, 0.1234567890123456789, true, null ], "a" : { } , "card":[], "id":"x", "at":0 } "#,
     r#"{"note":"a\"b\\c\/\u00e9\ud83d\ude00\n","id":1,"id":2,"longer_name_b":1,"longer_name_a":2,"":0,"note":"\t","at":5,"ship":null}"#,
     r#"{"c\u0061rd":"hidden","id":3,"ship":{"\u007aip":"1"},"items":[[],{}],"_key":1,"at":9}"#,
+    r#"{"id":4,"b":[12.5,-0.25,0.000001,0.01,3.0,0.3000000000000001,99999999999999.9,1.5e3],"m0" :1,"ma": 2.5,"at":1,"y":1}"#,
     r#"[{"id":1},{"card":2}]"#,
 ];
 const PROGRAMS: [&str; 7] = [
@@ -70,5 +71,5 @@ fn only_the_wanted_fields_become_values() {
     use crate::transform::outline::Outline;
     let (value, others) = Outline::split(SAMPLES[0].as_bytes(), &["card".to_owned()], &mut <_>::default()).unwrap();
     assert_eq!(value.to_string(), r#"{ "card": "4111" }"#);
-    assert_eq!(others.fields().map(|part| part.name).collect::<Vec<_>>(), ["z", "id", "ship", "items", "at"]);
+    assert_eq!(others.fields().map(|part| part.name()).collect::<Vec<_>>().join(&b' '), b"z id ship items at");
 }

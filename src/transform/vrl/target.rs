@@ -58,6 +58,11 @@ impl Target {
             ));
         }
         let mut metadata = self.inner.metadata.into_object().unwrap_or_default();
+        if metadata.is_empty() && !(self.has_key || self.has_headers || self.has_topic || self.inner.value.is_array()) {
+            // As most programs leave it.
+            let (value, is_changed, envelope) = (self.inner.value, self.is_changed, Envelope::default());
+            return Ok(vec![Remapped { value, is_changed, is_tombstone: false, envelope }]);
+        }
         let mut take = |name: &str, is_set: bool| is_set.then(|| metadata.remove(name).unwrap_or(Value::Null));
         let shared = Envelope {
             key: take("key", self.has_key).filter(|key| key != key_before).map(Rc::new),
