@@ -19,8 +19,13 @@ pub(super) fn batch(table: &Table, rows: &[&Cell]) -> Result<RecordBatch, ArrowE
     structs(&table.columns, rows).map(RecordBatch::from)
 }
 
-fn group(cell: &Cell) -> &[Cell] {
+pub(super) fn group(cell: &Cell) -> &[Cell] {
     if let Cell::Group(cells) = cell { cells } else { &[] }
+}
+
+/// One field of each struct.
+pub(super) fn field<'a>(cells: &[&'a Cell], index: usize) -> Vec<&'a Cell> {
+    cells.iter().map(|cell| group(cell).get(index).unwrap_or(&Cell::Null)).collect()
 }
 
 fn nulls(cells: &[&Cell]) -> Option<NullBuffer> {
@@ -31,8 +36,7 @@ fn nulls(cells: &[&Cell]) -> Option<NullBuffer> {
 fn structs(columns: &[Column], cells: &[&Cell]) -> Result<StructArray, ArrowError> {
     let (mut fields, mut arrays) = (Vec::new(), Vec::new());
     for (index, column) in columns.iter().enumerate() {
-        let own: Vec<&Cell> = cells.iter().map(|cell| group(cell).get(index).unwrap_or(&Cell::Null)).collect();
-        let array = array(&column.kind, &own)?;
+        let array = array(&column.kind, &field(cells, index))?;
         fields.push(Field::new(&column.name, array.data_type().clone(), !column.required));
         arrays.push(array);
     }

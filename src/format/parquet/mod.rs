@@ -1,6 +1,7 @@
 //! Parquet files: written from typed rows, and read as JSON objects.
 
 mod arrays;
+mod dictionary;
 mod json;
 mod read;
 mod write;

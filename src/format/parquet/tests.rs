@@ -126,3 +126,26 @@ fn resuming_at_a_fuzzed_row_gives_the_rest() {
         assert!(read(&writer.into_inner().unwrap().into(), passed).0.into_iter().eq(passed..30));
     });
 }
+
+#[test]
+fn only_columns_that_repeat_get_a_dictionary() {
+    use ColumnType as T;
+    use parquet::file::metadata::ParquetMetaDataReader;
+    let pair = T::Struct(vec![Column::new("kind", T::String), Column::new("serial", T::String)]);
+    let (pairs, tags) = (T::List(Box::new(pair)), T::Map(Box::new(T::Double)));
+    let columns = [("id", T::Int64), ("rare", T::Int64), ("pairs", pairs), ("tags", tags)];
+    let table = Arc::new(Table { version: String::new(), columns: columns.map(|it| Column::new(it.0, it.1)).into() });
+    let mut encoder = ParquetEncoder::new(table.clone(), FileCompression::None, 64 << 20);
+    for number in 0..400 {
+        let pair = Cell::Group(vec![Cell::copy_of(b"a"), Cell::copy_of(format!("s{number}").as_bytes())]);
+        let tags = Cell::Group(vec![Cell::copy_of(b"k"), Cell::Float(number as f64)]);
+        let cells = vec![Cell::Integer(number), Cell::Integer(number % 200), Cell::Group(vec![pair]), tags];
+        assert_eq!(encoder.push(Row::new(table.clone(), cells)).unwrap(), b"");
+    }
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(&Bytes::from(encoder.finish().unwrap())).unwrap();
+    let with_one = metadata.row_group(0).columns().iter().filter(|column| column.dictionary_page_offset().is_some());
+    assert_eq!(
+        with_one.map(|column| column.column_path().string()).collect::<Vec<_>>(),
+        ["rare", "pairs.list.element.kind", "tags.key_value.key"]
+    );
+}

@@ -8,9 +8,9 @@ use parquet::basic::{Compression, GzipLevel, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
-use super::arrays;
+use super::{arrays, dictionary};
 use crate::api::FileCompression;
-use crate::model::{Row, Table};
+use crate::model::{Cell, Row, Table};
 
 /// Rows wait until there are this many, so that a small file needs no encoders until it is closed.
 const WAITING_BYTES: usize = 512 << 10;
@@ -91,23 +91,27 @@ impl ParquetEncoder {
     }
 
     fn encode_waiting(&mut self) -> Result<ArrowWriter<Vec<u8>>, ParquetError> {
-        let batch = arrays::batch(&self.table, &self.waiting.iter().map(|row| &row.cells).collect::<Vec<_>>())?;
-        (self.waiting, self.waiting_bytes) = (Vec::new(), 0);
+        let rows: Vec<&Cell> = self.waiting.iter().map(|row| &row.cells).collect();
+        let batch = arrays::batch(&self.table, &rows)?;
         let mut writer = match self.writer.take() {
             Some(writer) => writer,
-            None => ArrowWriter::try_new_with_options(Vec::new(), batch.schema(), self.options())?,
+            None => ArrowWriter::try_new_with_options(Vec::new(), batch.schema(), self.options(&rows))?,
         };
+        (self.waiting, self.waiting_bytes) = (Vec::new(), 0);
         writer.write(&batch).map(|()| writer)
     }
 
-    fn options(&self) -> ArrowWriterOptions {
-        let properties = WriterProperties::builder()
+    fn options(&self, first_rows: &[&Cell]) -> ArrowWriterOptions {
+        let mut properties = WriterProperties::builder()
             .set_compression(self.compression)
             .set_data_page_size_limit(PAGE_BYTES)
             .set_dictionary_page_size_limit(PAGE_BYTES)
             // Page indexes would stay in memory until the file is closed.
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true);
+        for column in dictionary::columns_without_repeats(&self.table.columns, first_rows) {
+            properties = properties.set_column_dictionary_enabled(column, false);
+        }
         ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true)
     }
 }
