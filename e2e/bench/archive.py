@@ -97,8 +97,8 @@ def archive(bench: Bench, workload: str, mover: str, given: Input) -> dict[str, 
             # Its shards commit apart, so no sample has all the work that was done by then. Its whole run counts.
             first, last = measure.START, dataclasses.replace(last, cpu_seconds=process.cpu_seconds())
     figures = measure.rates(first, last, given.records)
-    # It would be mostly the wait for the last commit.
-    del figures["records_per_second"]
+    # They would be mostly the wait for the last commit.
+    del figures["records_per_second"], figures["busy_cores"]
     return {**figures, "peak_rss_bytes": peak, "seconds": last.seconds, **stored}
 
 

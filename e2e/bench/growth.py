@@ -9,6 +9,8 @@ from .process import CORES, MOVER_CORES
 from .results import OURS
 
 METRICS = ["records_per_second", "records_per_cpu_second", "peak_rss_bytes", "seconds"]
+# They show whose core is the limit.
+METRICS += ["busy_cores", "broker_busy_cores"]
 
 
 def run(bench: Bench) -> None:

@@ -23,12 +23,13 @@ class Sample:
     compiler_seconds: float
     # Of the work, from 0 to 1.
     share: float
+    broker_cpu_seconds: float = 0
 
 
 START = Sample(0, 0, 0, 0)
 
 
-def watch(process: Process, share: Callable[[], float]) -> list[Sample]:
+def watch(process: Process, share: Callable[[], float], broker: Process | None = None) -> list[Sample]:
     """A sample for each time that the share of the work that is done has grown, until it is 1."""
     samples = [START]
     while samples[-1].share < 1:
@@ -36,7 +37,8 @@ def watch(process: Process, share: Callable[[], float]) -> list[Sample]:
         began = time.process_time()
         done, seconds = min(share(), 1), time.monotonic() - process.began
         if done > samples[-1].share:
-            samples.append(Sample(seconds, process.cpu_seconds(), process.compiler_seconds(), done))
+            served = broker.cpu_seconds() if broker else 0
+            samples.append(Sample(seconds, process.cpu_seconds(), process.compiler_seconds(), done, served))
         elif seconds - samples[-1].seconds > STALL_SECONDS:
             raise TimeoutError(f"the mover has stalled at {done:.0%} of its work: see {process.log}")
         process.peak_rss_bytes()
@@ -55,10 +57,13 @@ def rates(first: Sample, last: Sample, records: int) -> dict[str, float]:
     """A JVM's compiling is warm-up whenever it happens, so its CPU time is left out and reported apart."""
     moved = (last.share - first.share) * records
     cpu, compiler = last.cpu_seconds - first.cpu_seconds, last.compiler_seconds - first.compiler_seconds
+    seconds, broker = last.seconds - first.seconds, last.broker_cpu_seconds - first.broker_cpu_seconds
     return {
         "records": records,
         "records_per_cpu_second": moved / (cpu - compiler),
-        "records_per_second": moved / (last.seconds - first.seconds),
+        "records_per_second": moved / seconds,
+        "busy_cores": cpu / seconds,
+        **({"broker_busy_cores": broker / seconds} if first.broker_cpu_seconds else {}),
         **({"compiler_cpu_share": compiler / cpu} if last.compiler_seconds else {}),
     }
 
@@ -77,7 +82,7 @@ def into_topic(bench: Bench, process: Process, topic: str, given: Input, view: V
             first_commit = time.monotonic() - process.began
         return ends() / due
 
-    samples = watch(process, written)
+    samples = watch(process, written, broker.process)
     seconds = watch(process, lambda: ends(committed=True) >= ends())[-1].seconds
     peak = process.peak_rss_bytes()
     bench.judge.check_topic(topic, given, view)
