@@ -26,6 +26,7 @@ const SHORT_WAIT: Duration = Duration::from_millis(5);
 const EARLY_ANSWER_PAUSE_MILLIS: i32 = 20;
 /// Well within the silence that a link bears.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const DOZE_AFTER: Duration = Duration::from_secs(3);
 /// A lane that has not asked for this long gives up its queue when memory is short.
 const STALLED: Duration = Duration::from_secs(2);
 /// How often links to brokers that lead nothing are closed.
@@ -35,6 +36,8 @@ const TURNS_BETWEEN_CLEAN_UPS: u64 = 1024;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pace {
     pub(crate) wait: Duration,
+    /// A record ends a wait at once, but a new subscription must sit it out. So only an idle client waits this long.
+    pub(crate) dozing_wait: Duration,
     pub(crate) min_bytes: i32,
     pub(crate) budget_bytes: usize,
     /// For an answer, and for a batch once it is unpacked.
@@ -62,6 +65,7 @@ impl Prefetcher {
             is_refreshing: false,
             turn: 0,
             queued_bytes: 0,
+            stirred: Instant::now(),
         };
         Self { pool, subscribed, _task: AbortOnDropHandle::new(runtime.spawn(task.run(news))) }
     }
@@ -95,6 +99,8 @@ struct Task {
     turn: u64,
     /// What all queues held when they were last counted.
     queued_bytes: usize,
+    /// When it last got a record or a subscription.
+    stirred: Instant,
 }
 
 impl Task {
@@ -121,6 +127,7 @@ impl Task {
 
     fn add(&mut self, partition: Partition, queue: Weak<Queue>) {
         self.entries.insert(partition, Entry::new(queue));
+        self.stirred = Instant::now();
     }
 
     /// Asks for the leaders that are not known. Gives the time at which more will be due.
@@ -178,7 +185,8 @@ impl Task {
             if budget.used_bytes() > 0 && (queued > ahead || !budget.has_room_for(share)) {
                 return;
             }
-            let wait = self.pace.wait.min(if must_hurry { SHORT_WAIT } else { LONGEST_WAIT });
+            let wait = if self.stirred.elapsed() < DOZE_AFTER { self.pace.wait } else { self.pace.dozing_wait };
+            let wait = wait.min(if must_hurry { SHORT_WAIT } else { LONGEST_WAIT });
             let (request, asked) = request(wishes, wait, self.pace.min_bytes, share);
             let kept = self.links.insert(Address::clone(&address), None).flatten();
             let mut link = Box::new(kept.unwrap_or_else(|| Link::new(&self.client.access, Address::clone(&address))));
@@ -239,6 +247,9 @@ impl Task {
     /// Takes each partition that the answer has out of `asked`.
     fn take_answer(&mut self, answer: FetchResponse, asked: &mut Asked) {
         let turn = has_records(&answer).then_some(self.turn);
+        if turn.is_some() {
+            self.stirred = Instant::now();
+        }
         for topic in answer.responses {
             let name: Arc<str> = topic.topic.as_str().into();
             for data in topic.partitions {

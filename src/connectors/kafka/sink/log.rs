@@ -20,8 +20,13 @@ use crate::model::{Partition, Problem, ProblemReason, Record, Slot};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
 /// What is read is there already, or will be within moments.
-const PACE: Pace =
-    Pace { wait: Duration::from_millis(10), min_bytes: 1, budget_bytes: 16 << 20, largest_bytes: 100_000_000 };
+const PACE: Pace = Pace {
+    wait: Duration::from_millis(10),
+    dozing_wait: Duration::from_millis(10),
+    min_bytes: 1,
+    budget_bytes: 16 << 20,
+    largest_bytes: 100_000_000,
+};
 /// Shards that open together share one check of the topic.
 const CHECK_LASTS: Duration = Duration::from_secs(3);
 

@@ -287,8 +287,10 @@ fn registry(settings: &Settings, group: &str, context: &SourceContext) -> Arc<Fe
         ];
         settings.consumer(&group, &defaults, &budget)
     };
+    let wait = |default: u64| Duration::from_millis(settings.tuned("fetch.wait.max.ms").unwrap_or(default));
     let pace = Pace {
-        wait: Duration::from_millis(settings.tuned("fetch.wait.max.ms").unwrap_or(100)),
+        wait: wait(100),
+        dozing_wait: wait(250),
         min_bytes: settings.tuned("fetch.min.bytes").unwrap_or(1),
         budget_bytes: context.buffer_bytes,
         largest_bytes,
