@@ -23,6 +23,9 @@ const READ_COMMITTED: i8 = 1;
 const PARTITION_BYTES: i32 = 1 << 20;
 /// A few partitions with a backlog fill an answer, and the broker would look up each of the others for nothing.
 const MOST_BEHIND: usize = 16;
+/// The broker looks up quiet partitions too. So while others have a backlog, more than this many take a rest between fetches.
+const MOST_QUIET: usize = 64;
+pub(super) const REST: Duration = Duration::from_millis(250);
 /// A partition that cannot be fetched for this long is reported.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -35,6 +38,7 @@ pub(super) struct Entry {
     is_behind: bool,
     /// The turn in which it last got something. A broker fills its answer in the order that it was asked.
     served: u64,
+    answered_at: Instant,
     trouble: Option<Trouble>,
 }
 
@@ -46,7 +50,7 @@ struct Trouble {
 
 impl Entry {
     pub(super) fn new(queue: Weak<Queue>) -> Self {
-        Self { queue, leader: None, is_behind: true, served: 0, trouble: None }
+        Self { queue, leader: None, is_behind: true, served: 0, answered_at: Instant::now(), trouble: None }
     }
 
     pub(super) fn retry_at(&self) -> Option<Instant> {
@@ -123,7 +127,7 @@ impl Entry {
             };
             self.is_behind = turn.is_some() && state.fetched.offset < data.last_stable_offset;
             self.served = turn.filter(|_| state.fetched != from).unwrap_or(self.served);
-            (self.trouble, state.is_answered) = (None, true);
+            (self.trouble, self.answered_at, state.is_answered) = (None, Instant::now(), true);
         }
         queue.arrived.notify_all();
     }
@@ -135,6 +139,16 @@ pub(super) struct Wish<'a> {
     pub(super) entry: &'a Entry,
     pub(super) from: Cursor,
     pub(super) leader_epoch: i32,
+}
+
+/// Leaves out the quiet partitions that are to rest, and says whether there were any. `is_busy` if a partition that has no
+/// wish has a full queue.
+pub(super) fn let_rest(wishes: &mut Vec<Wish<'_>>, is_busy: bool, now: Instant) -> bool {
+    let (count, quiet) = (wishes.len(), wishes.iter().filter(|wish| !wish.entry.is_behind).count());
+    if quiet > MOST_QUIET && (is_busy || quiet < count) {
+        wishes.retain(|wish| wish.entry.is_behind || now >= wish.entry.answered_at + REST);
+    }
+    wishes.len() < count
 }
 
 pub(super) fn request(
@@ -175,4 +189,28 @@ pub(super) fn request(
 pub(super) fn has_records(answer: &FetchResponse) -> bool {
     let mut parts = answer.responses.iter().flat_map(|topic| &topic.partitions);
     parts.any(|data| data.records.as_ref().is_some_and(|log| !log.is_empty()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_quiet_partitions_rest_while_another_is_busy_and_only_for_a_while() {
+        let (partition, now) = (Partition::new("orders", 0), Instant::now());
+        let entry = |is_behind| Entry { is_behind, answered_at: now, ..Entry::new(Weak::new()) };
+        let (quiet, behind) = (entry(false), entry(true));
+        let asked = |quiet_ones, ones_behind, is_busy, after| {
+            let entries = std::iter::repeat_n(&quiet, quiet_ones).chain(std::iter::repeat_n(&behind, ones_behind));
+            let from = Cursor { offset: 0, epoch: -1 };
+            let mut wishes =
+                entries.map(|entry| Wish { partition: &partition, entry, from, leader_epoch: 0 }).collect();
+            (let_rest(&mut wishes, is_busy, now + after), wishes.len())
+        };
+        assert_eq!(asked(100, 1, false, Duration::ZERO), (true, 1));
+        assert_eq!(asked(100, 0, true, Duration::ZERO), (true, 0));
+        assert_eq!(asked(100, 1, true, REST), (false, 101));
+        assert_eq!(asked(100, 0, false, Duration::ZERO), (false, 100));
+        assert_eq!(asked(MOST_QUIET, 1, true, Duration::ZERO), (false, MOST_QUIET + 1));
+    }
 }

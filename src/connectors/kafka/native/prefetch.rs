@@ -15,7 +15,7 @@ use super::super::budget::{Budget, Charge};
 use super::access::Address;
 use super::client::Client;
 use super::connection::Link;
-use super::fetch::{Asked, Entry, FETCH_VERSION, Wish, has_records, request};
+use super::fetch::{Asked, Entry, FETCH_VERSION, REST, Wish, has_records, let_rest, request};
 use super::queue::{Cursor, Pool, Queue, Subscription};
 use super::{Failure, refused};
 use crate::model::{Partition, ProblemReason};
@@ -66,6 +66,7 @@ impl Prefetcher {
             turn: 0,
             queued_bytes: 0,
             stirred: Instant::now(),
+            some_rest: false,
         };
         Self { pool, subscribed, _task: AbortOnDropHandle::new(runtime.spawn(task.run(news))) }
     }
@@ -101,6 +102,8 @@ struct Task {
     queued_bytes: usize,
     /// When it last got a record or a subscription.
     stirred: Instant,
+    /// Some partitions were left out of the last fetches, and nothing else will wake the task for them.
+    some_rest: bool,
 }
 
 impl Task {
@@ -110,6 +113,7 @@ impl Task {
             self.entries.retain(|_, entry| entry.queue.strong_count() > 0);
             let due = self.start_refresh().unwrap_or_else(|| Instant::now() + STALLED / 4);
             self.start_fetches();
+            let due = if self.some_rest { due.min(Instant::now() + REST / 4) } else { due };
             tokio::select! {
                 biased;
                 Some((partition, queue)) = news.recv() => {
@@ -178,6 +182,12 @@ impl Task {
         self.queued_bytes = queued;
         let share =
             (ahead / 2 / self.links.len().max(brokers.len()).max(1)).clamp(*ANSWER_BYTES.start(), *ANSWER_BYTES.end());
+        self.some_rest = false;
+        for (wishes, must_hurry) in brokers.values_mut() {
+            if let_rest(wishes, *must_hurry, Instant::now()) {
+                (*must_hurry, self.some_rest) = (true, true);
+            }
+        }
         let mut brokers: Vec<_> = brokers.into_iter().filter(|(_, (wishes, _))| !wishes.is_empty()).collect();
         // With too little memory for all at once, brokers take turns.
         fastrand::shuffle(&mut brokers);
