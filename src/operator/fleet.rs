@@ -33,7 +33,9 @@ impl Worker {
         match answer {
             Ok(report) => {
                 silence.answered(key);
-                (self.report, self.silence) = (Some(report.into()), None);
+                // Keeping an equal one lets the fleet's copies share it, and spares the heap a long-lived allocation.
+                let same = self.report.take().filter(|last| **last == report);
+                (self.report, self.silence) = (Some(same.unwrap_or_else(|| report.into())), None);
             }
             Err(_) if !self.pod.is_running => self.report = None,
             Err(cause) if silence.missed(key, &self.pod.node, now) => {

@@ -69,6 +69,7 @@ pub(super) async fn run(context: &Context, pipeline: &StoredPipeline, inbox: &In
         // If a restore from backup or a person has changed the stored status, it is written again.
         if let Some(stored) =
             context.pipelines.get(&ObjectRef::from_obj(pipeline)).filter(|_| last_write.elapsed() >= FIGURES_INTERVAL)
+            && stored.status != *written
         {
             written = Arc::new(stored.status.clone());
         }
@@ -78,7 +79,11 @@ pub(super) async fn run(context: &Context, pipeline: &StoredPipeline, inbox: &In
             .flat_map(|(report, done)| report.journal.iter().filter(move |item| item.sequence > done))
             .map(|item| &item.entry)
             .collect();
-        computed = Arc::new(status(&computed, &seen, &unrecorded, Timestamp::now()));
+        if let Some(next) =
+            Some(status(&computed, &seen, &unrecorded, Timestamp::now())).filter(|next| *next != *computed)
+        {
+            computed = Arc::new(next);
+        }
 
         if computed != written {
             let now = Instant::now();
