@@ -13,4 +13,12 @@ status=0
 run 2 --skip cluster:: --skip clients:: || status=1
 KAFKA_CLIENT=Librdkafka run 2 kafka:: || status=1
 wait "$cluster" || status=1
+
+# The tests show a dead part of the lab only as timeouts.
+for noted in "$LAB_STATE"/log/*.pid; do
+  kill -0 "$(cat "$noted")" 2>/dev/null && continue
+  echo "the lab's $(basename "$noted" .pid) has died. Its last words:" >&2
+  tail -n 30 "${noted%.pid}" >&2
+  status=1
+done
 exit "$status"

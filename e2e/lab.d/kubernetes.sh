@@ -37,6 +37,8 @@ authentication: {x509: {clientCAFile: "$pki/ca.crt"}, webhook: {enabled: false},
 authorization: {mode: AlwaysAllow}
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
+# Without pod cgroups, the kubelet panics whenever it thinks that a pod needs resizing.
+featureGates: {InPlacePodVerticalScaling: false}
 enforceNodeAllocatable: []
 failSwapOn: false
 failCgroupV1: false
