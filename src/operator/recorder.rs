@@ -14,6 +14,7 @@ use tokio::sync::{Notify, watch};
 use tracing::warn;
 
 use super::controller::Context;
+use super::reconcile::Provision;
 use super::status::{Observation, is_state_change, status};
 use super::stored::StoredPipeline;
 use super::{MANAGER, events};
@@ -59,13 +60,20 @@ impl Inbox {
     }
 }
 
-pub(super) async fn run(context: &Context, pipeline: &StoredPipeline, inbox: &Inbox, records: watch::Sender<Recorded>) {
+pub(super) async fn run(
+    context: &Context,
+    briefs: watch::Receiver<Provision>,
+    inbox: &Inbox,
+    records: watch::Sender<Recorded>,
+) {
     // Shared, since an idle Pipeline has no use for two equal copies.
-    let mut written = Arc::new(pipeline.status.clone());
+    let mut written = Arc::new(briefs.borrow().pipeline.status.clone());
     let mut computed = Arc::clone(&written);
     let (mut last_write, mut slot) = (Instant::now(), None);
     loop {
         let Some(seen) = inbox.take().await else { continue };
+        // Taken afresh, so that no old version of the Pipeline is kept.
+        let pipeline = &Arc::clone(&briefs.borrow().pipeline);
         // If a restore from backup or a person has changed the stored status, it is written again.
         if let Some(stored) =
             context.pipelines.get(&ObjectRef::from_obj(pipeline)).filter(|_| last_write.elapsed() >= FIGURES_INTERVAL)

@@ -18,6 +18,7 @@ use super::reconcile::Provision;
 use super::recorder::{self, Inbox, Recorded};
 use super::resources;
 use super::status::Observation;
+use super::stored::StoredPipeline;
 use crate::api::{AutoscaleSpec, AutoscaleStatus};
 use crate::model::{Floor, Grant, GrantUpdate, ShardId, ShardState};
 
@@ -50,19 +51,23 @@ pub(super) fn brief(context: &Arc<Context>, provision: Provision) {
 
 /// Returns when the Pipeline has been deleted.
 async fn serve(context: &Context, briefs: watch::Receiver<Provision>) {
-    let pipeline = Arc::clone(&briefs.borrow().pipeline);
     let inbox = &Inbox::default();
     let (records, recorded) = watch::channel(Recorded::new());
+    let (fleet, recorder_briefs) = (stored_fleet(&briefs.borrow().pipeline), briefs.clone());
+    tokio::select! {
+        () = Steward { context, fleet, briefs, inbox, recorded, scaler: None, open_since: None, owners: BTreeMap::new() }.run() => {}
+        () = recorder::run(context, recorder_briefs, inbox, records) => {}
+    }
+}
+
+/// What the status knows before any pod has been heard.
+fn stored_fleet(pipeline: &StoredPipeline) -> Fleet {
     let floors = pipeline
         .status
         .shards
         .iter()
         .map(|shard| (ShardId(shard.id), Floor { epoch: shard.epoch, checkpoint_id: shard.checkpoint_id }));
-    let fleet = Fleet { shards: pipeline.shards(), floors: floors.collect(), ..Fleet::default() };
-    tokio::select! {
-        () = Steward { context, fleet, briefs, inbox, recorded, scaler: None, open_since: None, owners: BTreeMap::new() }.run() => {}
-        () = recorder::run(context, &pipeline, inbox, records) => {}
-    }
+    Fleet { shards: pipeline.shards(), floors: floors.collect(), ..Fleet::default() }
 }
 
 struct Steward<'a> {
