@@ -181,10 +181,11 @@ impl Cluster {
                 );
             }
         }
+        // rdkafka hides each topic's error, so a broker that has not yet heard of a new one looks like one that refuses.
         let denied = |topic: &str| {
             self.problem(
                 ProblemReason::AccessDenied,
-                format!("the settings of topic {topic} cannot be read: allow DescribeConfigs on it"),
+                format!("the settings of topic {topic} cannot be read: unless it is new, allow DescribeConfigs on it"),
             )
         };
         Ok(topics
