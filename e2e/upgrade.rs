@@ -136,12 +136,29 @@ fn its_offset_maps_and_its_ledger_come_through_reshards() {
 
 #[test]
 fn a_frozen_worker_that_wakes_after_a_reshard_writes_nothing() {
+    wake_after_a_reshard(5, |mut mirror| {
+        // It keeps refusing a checkpoint topic that has grown, and so never reads what is stored there.
+        let refuses = |log: &str, shard: &str| {
+            log.lines().any(|line| line.contains("has 6 partitions, but 2 shards need 3") && line.contains(shard))
+        };
+        until("both shards to refuse", || mirror.log(), |log| refuses(log, "shard=0") && refuses(log, "shard=1"));
+        mirror.signal("KILL");
+        mirror.ended();
+    });
+    wake_after_a_reshard(1, stops_at_the_format);
+}
+
+fn stops_at_the_format(mut zombie: Run) {
+    assert_mentions(&zombie.exits(3), &["format version 2"]);
+}
+
+fn wake_after_a_reshard(shards: u16, see_mirror_end: fn(Run)) {
     let (topic, bucket) = (Topic::new("zombie", PARTITIONS), Bucket::new("zombie"));
     let archive = [json!({"id": bucket.name, "checkpoint": {"interval": "1s"}}), bucket.sink(json!({}))];
     let (specs, flowing) = ([topic.mirror([]), topic.mirror(archive)], topic.flow(PARTITIONS));
     let outputs = || [topic.copy().read().len(), bucket.files().len()];
     let deliver = |total: u64| {
-        let runs = specs.each_ref().map(|spec| Run::resharded(spec, 5));
+        let runs = specs.each_ref().map(|spec| Run::resharded(spec, shards));
         topic.copy().assert_exactly(total);
         bucket.assert_exactly(total);
         for run in runs {
@@ -157,9 +174,9 @@ fn a_frozen_worker_that_wakes_after_a_reshard_writes_nothing() {
     // Nobody else is running, and there are records for them to take.
     topic.feed(PARTITIONS, total..total + 600);
     let before = (outputs(), specs.each_ref().map(stored_state));
-    for mut zombie in zombies {
+    for (zombie, see_end) in zombies.into_iter().zip([see_mirror_end, stops_at_the_format]) {
         zombie.signal("CONT");
-        assert_mentions(&zombie.exits(3), &["format version 2"]);
+        see_end(zombie);
     }
     assert_eq!((outputs(), specs.each_ref().map(stored_state)), before);
     deliver(total + 600);

@@ -12,6 +12,7 @@ pub(crate) enum Flaw {
     FencedWriterDeletes,
     WritesBeforeItsLink,
     ReshardsWithoutFinals,
+    ForgetsItsRewinds,
 }
 
 thread_local! {

@@ -17,7 +17,15 @@ from confluent_kafka.cimpl import NewTopic
 from chaos.lab import IP, Unavailable, run, until
 from chaos.servers import JAVA
 
-from .process import MEASURED_JVM, OTHER_CORES, Process, thread_seconds
+from .process import CORES, MEASURED_JVM, OTHER_CORES, Process, pin, thread_seconds
+
+BATCH_START_BYTES = 64
+# A batch's attributes, and its latest timestamp.
+BATCH_HEAD = struct.Struct(">21xh12xq")
+CONTROL_BATCH = 0x20
+# It ends the key of a control batch's only record.
+MARKER_TYPE = struct.Struct(">68xh")
+COMMIT = 1
 
 
 def free_port() -> int:
@@ -77,6 +85,14 @@ class Broker:
 
         until("the broker", answers)
 
+    @contextlib.contextmanager
+    def on_all_cores(self) -> Iterator[None]:
+        pin(self.process.pid, CORES)
+        try:
+            yield
+        finally:
+            pin(self.process.pid, OTHER_CORES)
+
     @functools.cached_property
     def compiler_threads(self) -> list[pathlib.Path]:
         return self.process.compiler_threads()
@@ -88,21 +104,36 @@ class Broker:
     def partition_directory(self, topic: str, partition: int) -> pathlib.Path:
         return self.log_directory / f"{topic}-{partition}"
 
+    def batches(self, topic: str, partition: int) -> Iterator[tuple[int, bytes]]:
+        """Each batch of the partition's first segment: its size, and how it starts."""
+        # A batch starts with its offset and the length of the rest.
+        prefix = struct.Struct(">qi")
+        with min(self.partition_directory(topic, partition).glob("*.log")).open("rb") as segment:
+            while head := segment.read(prefix.size):
+                _, length = prefix.unpack(head)
+                rest = segment.read(min(length, BATCH_START_BYTES))
+                yield prefix.size + length, head + rest
+                segment.seek(length - len(rest), os.SEEK_CUR)
+
     def median_batch_bytes(self, topic: str) -> int:
         """As stored, in the last partition: by then the producer has learnt how well its records compress."""
         last = len(self.admin.list_topics(topic, timeout=60).topics[topic].partitions) - 1
-        # A batch starts with its offset and the length of the rest.
-        prefix, sizes = struct.Struct(">qi"), []
-        with min(self.partition_directory(topic, last).glob("*.log")).open("rb") as segment:
-            while head := segment.read(prefix.size):
-                _, length = prefix.unpack(head)
-                sizes.append(prefix.size + length)
-                segment.seek(length, os.SEEK_CUR)
-        return int(statistics.median(sizes))
+        return int(statistics.median(size for size, _ in self.batches(topic, last)))
 
-    def create(self, topic: str, partitions: int) -> None:
+    def commit_times(self, topic: str, partition: int) -> list[float]:
+        """When the broker wrote each marker that made records readable, in Unix time. Nothing may be writing."""
+        times, has_records = [], False
+        for _, start in self.batches(topic, partition):
+            attributes, millis = BATCH_HEAD.unpack_from(start)
+            is_marker = bool(attributes & CONTROL_BATCH)
+            if is_marker and has_records and MARKER_TYPE.unpack_from(start) == (COMMIT,):
+                times.append(millis / 1000)
+            has_records = not is_marker
+        return times
+
+    def create(self, topic: str, partitions: int, config: dict[str, str] | None = None) -> None:
         """Returns when every partition has a leader that answers."""
-        self.admin.create_topics([NewTopic(topic, partitions, 1)])[topic].result()
+        self.admin.create_topics([NewTopic(topic, partitions, 1, config=config or {})])[topic].result()
 
         def is_led() -> bool:
             # Only this renews the client's metadata, once that has the topic as unknown.

@@ -1,7 +1,6 @@
-"""`reshard`: how long a committed reader waits while a mirror of 1,000 partitions changes its number of shards."""
+"""`reshard`: how long a partition goes without a commit while a mirror of 1,000 partitions changes its number of shards."""
 
 import contextlib
-import datetime
 import itertools
 import time
 
@@ -17,12 +16,19 @@ from .results import OURS
 from .traffic import Traffic
 
 SHARDS = [16, 32, 8]
-# Each edit's counts, by the name that its figures get.
-STEPS = {f"{before}_to_{after}": (before, after) for before, after in itertools.pairwise(SHARDS)}
+# Each edit's count, by the name that its figures get.
+STEPS = {f"{before}_to_{after}": after for before, after in itertools.pairwise(SHARDS)}
 PODS = 2
 # Every partition gets two records for each commit.
 TICK_SECONDS = COMMIT_MS / 2000
 STEADY_SECONDS = 5
+# The kernel reads ahead in each index that the broker maps, and zeroing that for every partition slows it.
+SMALL_INDEXES = {"segment.index.bytes": "8192"}
+# For the compiler of a broker that has just started.
+WARM_UP_SECONDS = 30
+
+
+Window = tuple[float, float]
 
 
 def await_flow(traffic: Traffic) -> None:
@@ -31,26 +37,26 @@ def await_flow(traffic: Traffic) -> None:
     until("every partition to flow", lambda: not traffic.behind(wanted))
 
 
-def start_of_change(pipeline: Deployed, before: int, after: int) -> float:
-    """On the monotonic clock. The worker logs this before it stores the intent, and so before any shard stops."""
-    lines = [line for line in pipeline.log_lines() if f"changing from {before} to {after} shards" in line]
-    if not lines:
-        raise RuntimeError(f"no pod of {pipeline.name} has logged a change from {before} to {after} shards")
-    logged = min(datetime.datetime.fromisoformat(line.split()[0]) for line in lines)
-    return logged.timestamp() - time.time() + time.monotonic()
-
-
-def change(pipeline: Deployed, traffic: Traffic, before: int, after: int) -> dict[str, float]:
-    edited = time.monotonic()
-    pipeline.edit({"shards": after})
-    until(f"{after} shards", lambda: pipeline.status_at_rest().get("shardCount") == after, 600)
+def change(pipeline: Deployed, traffic: Traffic, shards: int) -> Window:
+    """From the edit until every partition flows again."""
+    edited = time.time()
+    pipeline.edit({"shards": shards})
+    until(f"{shards} shards", lambda: pipeline.status_at_rest().get("shardCount") == shards, 600)
     await_flow(traffic)
-    ended, began = time.monotonic(), start_of_change(pipeline, before, after)
-    return {
-        "pause_seconds": traffic.longest_pause_within(began, ended),
-        "pause_with_rollout_seconds": traffic.longest_pause(traffic.partitions, edited, ended),
-        "rollout_seconds": began - edited,
-    }
+    return edited, time.time()
+
+
+def steady() -> Window:
+    began = time.time()
+    time.sleep(STEADY_SECONDS)
+    return began, time.time()
+
+
+def longest_pause(commits: list[list[float]], window: Window) -> float:
+    """Between two commits to any one partition. A pause that reaches into the window counts in full."""
+    began, ended = window
+    pauses = itertools.chain.from_iterable(map(itertools.pairwise, commits))
+    return max(later - earlier for earlier, later in pauses if later > began and earlier < ended)
 
 
 def measure(bench: Bench, api: Api, partitions: int) -> dict[str, float]:
@@ -65,26 +71,26 @@ def measure(bench: Bench, api: Api, partitions: int) -> dict[str, float]:
     with contextlib.ExitStack() as undo:
         undo.callback(bench.broker.delete, route.source)
         for topic in [route.source, route.target]:
-            bench.broker.create(topic, partitions)
+            bench.broker.create(topic, partitions, SMALL_INDEXES)
         undo.enter_context(api.namespace(name))
         pipeline = undo.enter_context(deploy(bench, api, name, "reshard", spec))
         pipeline.await_rest()
         with Traffic(bench.broker.bootstrap, route.source, route.target, range(partitions), TICK_SECONDS) as traffic:
             # The first records pay for every client's first use of each partition.
             await_flow(traffic)
-            await_flow(traffic)
-            began = time.monotonic()
-            time.sleep(STEADY_SECONDS)
-            figures = {"steady_pause_seconds": traffic.longest_pause(traffic.partitions, began, time.monotonic())}
-            for step, counts in STEPS.items():
-                figures |= {f"{step}_{metric}": value for metric, value in change(pipeline, traffic, *counts).items()}
+            time.sleep(WARM_UP_SECONDS)
+            windows = {"steady": steady()}
+            for step, shards in STEPS.items():
                 time.sleep(STEADY_SECONDS)
+                windows[step] = change(pipeline, traffic, shards)
             traffic.stop_feeding()
             # If records are missing, the check says how many.
             with contextlib.suppress(TimeoutError):
                 until("the last records", lambda: not traffic.behind(traffic.fed), 60)
+        commits = [bench.broker.commit_times(route.target, partition) for partition in range(partitions)]
     traffic.require_exact(stalled=[])
-    return {"partitions": partitions, **figures}
+    pauses = {f"{step}_pause_seconds": longest_pause(commits, window) for step, window in windows.items()}
+    return {"partitions": partitions, **pauses}
 
 
 def run(bench: Bench) -> None:
@@ -92,7 +98,7 @@ def run(bench: Bench) -> None:
     checker.prove_that_it_can_fail()
     # Starting the broker sets a core aside, so that comes first.
     bench.broker.await_ready()
-    with all_cores(), Api() as api:
+    with all_cores(), bench.broker.on_all_cores(), Api() as api:
         for mover in bench.turns([OURS]):
             bench.results.add("reshard", mover, **measure(bench, api, partitions))
     for step in STEPS:

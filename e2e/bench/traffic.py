@@ -12,6 +12,7 @@ import confluent_kafka
 from chaos import checker
 
 PARTITIONS = range(8)
+MANY = 64
 # Each partition gets a record this often, which is also how exact a pause is.
 TICK_SECONDS = 0.02
 
@@ -65,7 +66,9 @@ class Traffic:
 
     def read(self) -> None:
         settings = {"group.id": "reader", "enable.auto.commit": False, "isolation.level": "read_committed"}
-        consumer = confluent_kafka.Consumer({**self.client, **settings, "fetch.wait.max.ms": 100})
+        # Fetching a thousand partitions without a break would take most of the broker's CPU.
+        pace = {"queued.min.messages": 1, "fetch.queue.backoff.ms": 100} if len(self.partitions) > MANY else {}
+        consumer = confluent_kafka.Consumer({**self.client, **settings, **pace, "fetch.wait.max.ms": 100})
         consumer.assign([confluent_kafka.TopicPartition(self.target, partition, 0) for partition in self.partitions])
         while not self.stops_reading.is_set():
             message = consumer.poll(0.1)
@@ -87,15 +90,6 @@ class Traffic:
             return max(later - earlier for earlier, later in itertools.pairwise([*within, ended]))
 
         return max(longest(self.arrivals[partition]) for partition in partitions)
-
-    def longest_pause_within(self, began: float, ended: float) -> float:
-        """Of any partition. A pause that was under way at `began` is counted from then."""
-
-        def longest(arrivals: list[float]) -> float:
-            within = arrivals[bisect.bisect(arrivals, began) : bisect.bisect(arrivals, ended)]
-            return max(later - earlier for earlier, later in itertools.pairwise([began, *within, ended]))
-
-        return max(map(longest, self.arrivals))
 
     def require_exact(self, stalled: Collection[int]) -> None:
         """A partition that was given up on must be exact as far as it got."""

@@ -120,7 +120,7 @@ fn the_runtime_has_no_clock_randomness_or_executor_but_its_hosts() {
     )
     .unwrap();
     // These run on threads of their own, or outside a pipeline.
-    let exempt = ["host", "threads", "throttle", "parked", "builder", "forecast", "tests"];
+    let exempt = ["host", "threads", "parked", "builder", "forecast", "tests"];
     for file in rust_files(Path::new("src/runtime")) {
         let text = std::fs::read_to_string(&file).unwrap();
         let found = own.find(text.split("#[cfg(test)]\nmod tests {").next().unwrap());

@@ -27,6 +27,20 @@ impl Revision {
         (limits.buffer_bytes, limits.bytes_per_second) = (Some(ByteSize(spec.buffer_bytes())), None);
         Self { id, uid, spec: for_worker, spectates: false }
     }
+
+    /// For a worker's errands. Its number of shards is only what the Pipeline began with.
+    pub(crate) fn without_shards(mut self) -> Self {
+        self.spec.shards = None;
+        self
+    }
+
+    /// For a process that has no operator, and so keeps to the rate limit by itself.
+    pub(crate) fn standalone(spec: &PipelineSpec, id: String) -> Self {
+        let mut revision = Self::new(spec, id, uuid::Uuid::new_v4().to_string());
+        revision.spec.limits.get_or_insert_default().bytes_per_second =
+            spec.limits.as_ref().and_then(|limits| limits.bytes_per_second);
+        revision
+    }
 }
 
 pub(crate) struct WorkerLayout;

@@ -59,7 +59,7 @@ impl Subject {
             let own = pipeline.metadata.namespace.get_or_insert_with(|| given.clone());
             anyhow::ensure!(*own == given, "{} is in namespace {own}, not {given}", self.pipeline);
         }
-        let revision = Ok(Revision::new(&pipeline.spec, pipeline.id(), uuid::Uuid::new_v4().to_string()));
+        let revision = Ok(Revision::standalone(&pipeline.spec, pipeline.id()));
         let site =
             Site { revision, secrets: SecretsDirectory(self.secrets_dir), runtime: tokio::runtime::Handle::current() };
         Ok(Some((Runner::Here(site.into()), pipeline.id())))

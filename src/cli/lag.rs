@@ -75,7 +75,9 @@ fn as_text(lags: &Lags) -> String {
             let [unread, uncommitted, age, records, bytes] = figures(lags);
             [topic.to_owned(), partition, shard, unread, uncommitted, age, records, bytes]
         };
-        rows.extend(partitions.iter().map(|(shard, lag)| row(lag.partition.to_string(), shard.to_string(), &[lag])));
+        rows.extend(partitions.iter().map(|(shard, lag)| {
+            row(lag.partition.map_or("-".to_owned(), |index| index.to_string()), shard.to_string(), &[lag])
+        }));
         if partitions.len() > 1 && silent.is_empty() {
             rows.push(row("all".to_owned(), "-".to_owned(), &Vec::from_iter(partitions.iter().map(|(_, lag)| *lag))));
         }

@@ -30,11 +30,11 @@ pub(super) async fn run(arguments: Arguments, stop: CancellationToken) -> anyhow
         eprintln!("{file}: spec.suspend is set, so nothing was run. Settle why it is, and then remove it");
         return Ok(EXIT_INVALID.into());
     }
-    let revision = Revision::new(&pipeline.spec, pipeline.id(), uuid::Uuid::new_v4().to_string());
+    let revision = Revision::standalone(&pipeline.spec, pipeline.id());
     let monitor = Monitor::new(&format!("run-{}", std::process::id()));
     let secrets = SecretsDirectory(arguments.secrets_dir);
     let outcome = tokio::select! {
-        outcome = run_pipeline((&revision, pipeline.spec.bytes_per_second()), &secrets, AllShards, monitor.clone(), stop.cancelled()) => outcome,
+        outcome = run_pipeline(&revision, &secrets, AllShards, monitor.clone(), stop.cancelled()) => outcome,
         never = progress::show(&monitor) => match never {},
     };
     if outcome.is_ok() {

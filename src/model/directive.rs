@@ -62,14 +62,14 @@ impl Directives {
             || self.recoveries.iter().any(|recovery| recovery.id == id)
     }
 
-    /// What may be skipped by a shard whose checkpoint has had these rewinds and recoveries.
-    pub(crate) fn remedies(&self, rewinds: &[String], applied: &[String]) -> Remedies {
+    /// What may be skipped by a shard whose checkpoint has had these recoveries. `rewinds` are the origin's.
+    pub(crate) fn remedies(&self, rewinds: &[StoredRewind], applied: &[String]) -> Remedies {
         let skips = self
             .recoveries
             .iter()
             .filter(|recovery| recovery.action == Action::Skip && !applied.contains(&recovery.id));
         Remedies {
-            era: rewinds.last().cloned().unwrap_or_default(),
+            era: rewinds.last().map(|rewind| rewind.id.clone()).unwrap_or_default(),
             skips: skips.map(|skip| skip.id.clone()).collect(),
             applied: applied.iter().cloned().collect(),
             skips_data_loss: self.skips_data_loss,

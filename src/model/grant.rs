@@ -270,6 +270,8 @@ pub struct Report {
     pub usage: Option<Usage>,
     /// The shards that have nothing to read, whoever holds them.
     pub idle_shards: BTreeSet<ShardId>,
+    /// The number of shards that those are among. Until there is an origin, it need not be the operator's.
+    pub idle_among: Option<u16>,
     /// The shards that it holds.
     pub shards: BTreeMap<ShardId, ShardReport>,
     /// How many records it has read since it started.

@@ -49,7 +49,6 @@ pub struct Author {
     pub id: String,
     /// Where its checkpoints are. One id can have two sets of them.
     pub address: String,
-
     /// The nonce of its origin.
     pub origin: String,
     /// The consumer group that it copies its positions to.

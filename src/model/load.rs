@@ -38,7 +38,8 @@ pub struct Backlog {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PartitionLag {
     pub(crate) topic: String,
-    pub(crate) partition: i32,
+    /// `None` for a shard of objects.
+    pub(crate) partition: Option<i32>,
     pub(crate) unread: Option<Lag>,
     pub(crate) uncommitted: Option<Lag>,
     /// `None` until it has been read for some seconds.

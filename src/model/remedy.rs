@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Incident, IncidentReason, Partition, ShardId, shard_of_partition};
+use super::{Incident, IncidentReason, Partition, ShardId, shard_of_partition, short_digest};
 
 /// Records that did not reach the sink.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,10 +82,19 @@ pub struct Skip {
     pub counts: Skipped,
 }
 
+impl Incident {
+    /// Moves on to an id that has had no answer. Every process comes to the same one.
+    pub(crate) fn renew_id(&mut self, is_answered: impl Fn(&String) -> bool) {
+        while is_answered(&self.id) {
+            self.id = short_digest(&self.id);
+        }
+    }
+}
+
 /// Names a shard's incidents, and says which of them to skip.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Remedies {
-    /// Changes when positions are moved back, so that meeting the same record again is a new incident.
+    /// The pipeline's latest rewind, with which earlier answers lapse. A shard's own would not survive a reshard.
     pub(crate) era: String,
     pub(crate) skips: BTreeSet<String>,
     /// The incidents that have been answered before.
@@ -97,8 +106,22 @@ pub struct Remedies {
 }
 
 impl Remedies {
-    /// As [`Incident::new`], for a shard that has been opened.
+    /// As [`Incident::new`], for a shard that has been opened. Its id is one that has not been answered before.
     pub fn incident(
+        &self,
+        shard: ShardId,
+        reason: IncidentReason,
+        occasion: impl fmt::Display,
+        message: impl Into<String>,
+    ) -> Incident {
+        let mut incident = self.standing_incident(shard, reason, occasion, message);
+        // An answer acts once, and a Reset or an object that is uploaded again can bring its occasion back.
+        incident.renew_id(|id| self.applied.contains(id));
+        incident
+    }
+
+    /// One that keeps its id when it has been answered, for [`skip_each_part`](Self::skip_each_part).
+    pub(crate) fn standing_incident(
         &self,
         shard: ShardId,
         reason: IncidentReason,

@@ -127,9 +127,7 @@ async fn control(
         creation_problems,
         pods,
         link,
-
         failure_detector: Mutex::default(),
-
         record_permits: Semaphore::new(CONCURRENT_RECORDS),
         grant_loops: Mutex::default(),
         term,

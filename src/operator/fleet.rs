@@ -184,6 +184,7 @@ impl Fleet {
     pub(super) fn idle_shards(&self) -> Option<BTreeSet<ShardId>> {
         self.reports()
             .filter(|report| report.ready && self.is_current(report))
+            .filter(|report| report.idle_among.is_none_or(|shards| shards == self.shards))
             .map(|report| report.idle_shards.clone())
             .reduce(|all, next| &all & &next)
     }

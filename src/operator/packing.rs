@@ -57,6 +57,10 @@ impl Packing {
         self.loads.iter().sum()
     }
 
+    pub(super) fn busiest_percent(&self) -> u64 {
+        self.busiest() * 100 / self.total().max(1)
+    }
+
     fn mean(&self) -> u64 {
         self.total() / self.loads.len() as u64
     }

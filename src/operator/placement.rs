@@ -94,7 +94,7 @@ impl Placement {
         let moves = shards.iter().zip(before.bins.iter().zip(&after.bins)).filter(|(_, (from, to))| from != to);
         self.intended = moves.map(|(shard, (_, to))| (*shard, pods[*to].to_owned())).collect();
         (self.uneven_since, self.moved) = (None, Some(now));
-        let [was, will_be] = [&before, &after].map(|packing| packing.busiest() * 100 / packing.total().max(1));
+        let (was, will_be) = (before.busiest_percent(), after.busiest_percent());
         let cause = if fills_a_pod { "a pod had no work" } else { "the load was uneven" };
         let moves = describe(scene, &self.targets(scene))?;
         Some(format!("{moves}, since {cause}: the busiest pod had {was}% of the load, and will have {will_be}%"))

@@ -20,12 +20,13 @@ use tracing::warn;
 use super::controller::Context;
 use super::demand::{Demand, demand};
 use super::resources::{
-    self, DEFAULTS_ANNOTATION, IMAGE_ANNOTATION, INPUTS_ANNOTATION, MANAGED, PIPELINE_LABEL, REVISION_LABEL, TOKEN_KEY,
-    UID_LABEL,
+    self, DEFAULTS_ANNOTATION, FIRST_SHARDS_ANNOTATION, IMAGE_ANNOTATION, INPUTS_ANNOTATION, MANAGED, PIPELINE_LABEL,
+    REVISION_LABEL, TOKEN_KEY, UID_LABEL,
 };
 use super::stored::StoredPipeline;
 use super::worker_pod::WorkerDefaults;
 use super::{MANAGER, grant_loop, references};
+use crate::api::PipelineSpec;
 use crate::model::{Problem, ProblemReason, short_digest};
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -177,6 +178,8 @@ impl Objects<'_> {
         };
         let image =
             noted(IMAGE_ANNOTATION).filter(|_| settings.holds_images).unwrap_or(&settings.workers.image).to_owned();
+        let shards = noted(FIRST_SHARDS_ANNOTATION).map_or(spec.shards, |first| first.parse().ok());
+        let spec = PipelineSpec { shards, ..spec };
         let built = resources::build(
             self.pipeline,
             &spec,

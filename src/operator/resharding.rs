@@ -115,7 +115,7 @@ impl Planner {
         if let Some(count) = policy.fixed.or(self.asked.as_ref().map(|asked| asked.reshard.shards)) {
             return count;
         }
-        let (count, patience) = policy.called_for(fleet, Parts::of(fleet).count);
+        let (count, patience) = policy.called_for(fleet, fleet.parts());
         let since = self.called_for.filter(|(earlier, _)| *earlier == count).map_or(now, |(_, since)| since);
         self.called_for = Some((count, since));
         if now - since >= patience { count } else { fleet.shards }

@@ -20,6 +20,9 @@ pub(crate) const REVISION_LABEL: &str = "penstock.dev/revision";
 pub(super) const INPUTS_ANNOTATION: &str = "penstock.dev/inputs";
 pub(super) const DEFAULTS_ANNOTATION: &str = "penstock.dev/defaults";
 pub(super) const IMAGE_ANNOTATION: &str = "penstock.dev/image";
+/// The `spec.shards` that the Deployment was made for. Revisions keep it, so that editing the field replaces no pod. A
+/// worker goes by it until the origin or the operator says otherwise.
+pub(super) const FIRST_SHARDS_ANNOTATION: &str = "penstock.dev/first-shards";
 pub(crate) const TOKEN_KEY: &str = "token";
 
 /// A label's value has 63 characters at most, and a pod's name adds to this.
@@ -124,6 +127,7 @@ pub(super) fn build(
         INPUTS_ANNOTATION: short_digest(json!([asked, data, demand.is_stopped, demand.spectates]).to_string()),
         DEFAULTS_ANNOTATION: short_digest(json!([env!("CARGO_PKG_VERSION"), shared]).to_string()),
         IMAGE_ANNOTATION: defaults.image,
+        FIRST_SHARDS_ANNOTATION: spec.shards.map(|shards| shards.to_string()).unwrap_or_default(),
     });
     let name = deployment_name(pipeline);
     let revision_name = format!("{name}-{revision}");

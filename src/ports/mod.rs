@@ -6,6 +6,7 @@ mod edges;
 mod framer;
 mod lane;
 mod leftovers;
+mod looks;
 mod resharding;
 mod segments;
 mod sink;
@@ -19,6 +20,7 @@ pub(crate) use edges::{Lineage, Presence, Provenance, Route, Start, Supply, Targ
 pub use framer::{FrameError, RecordFramer};
 pub use lane::{Batch, BatchTerms, Offered, SealedBatch, SourceLane};
 pub(crate) use leftovers::Leftovers;
+pub(crate) use looks::CONCURRENT_LOOKS;
 pub(crate) use resharding::{ByPartition, Division, Holding, Holdings, InheritedState, PlainSlots, Slots};
 pub use segments::{SegmentChanges, SegmentStore, Segments, StoredSegments};
 pub use sink::{Access, Capabilities, Destination, Opened, OutputNames, Sink, SinkSettings, SinkStatus};

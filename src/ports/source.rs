@@ -176,7 +176,7 @@ pub type Flusher = Box<dyn FnOnce() -> Result<(), Problem> + Send>;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct SourceContext {
-    /// The number of shards. The source decides which shard each lane is in, and must decide the same way in every process.
+    /// The number of shards at the start. The source decides which shard each lane is in, and must decide the same way in every process.
     pub shards: u16,
     pub(crate) map: Arc<ShardMap>,
     /// The memory that the source may hold in records not yet polled.

@@ -41,7 +41,7 @@ impl<S: Source> Shards<S> {
         }
         grants.sort_by_key(|grant| grant.shard);
         grants.iter().for_each(|grant| self.shared.origin.expect_history(grant.history));
-        self.shared.stages.throttle.set_rate(steering.bytes_per_second);
+        self.shared.throttle.set_rate(steering.bytes_per_second);
         (self.wanted, self.steering) = (grants, Steering { bytes_per_second: None, ..steering });
     }
 
@@ -66,7 +66,7 @@ impl<S: Source> Shards<S> {
             }
             self.take_all_of(due.map.shards);
             self.shared.adopt(due);
-            pump.refresh();
+            pump.refresh(self.shared.origin.maps.adopted().map.shards);
             self.shared.show_layout();
         }
         self.start_wanted();

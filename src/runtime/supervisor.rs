@@ -23,10 +23,7 @@ use super::process::pump::Pump;
 use super::process::shared::{PipelineSettings, Shared};
 use super::process::source_handle::SourceHandle;
 use super::shards::Shards;
-
-use crate::model::{
-    Forwarding, Incident, Notice, Origin, Problem, ProblemReason, Report, ShardState, Slot, Steering, Stored,
-};
+use crate::model::{Forwarding, Incident, Notice, Origin, Problem, ProblemReason, Report, ShardState, Steering};
 use crate::ports::{Access, Coordinator, DEFAULT_COMPONENT_TYPE, Decoder, Sink, Source, SourceContext, Transform};
 use crate::telemetry::SourceMetrics;
 
@@ -95,7 +92,6 @@ pub(super) async fn run<S: Source>(parts: Parts<S>, host: Host, stop: Cancellati
         framing: source.framing(),
         decoder,
         counters: monitor.read_counters(component_type),
-        throttle: Throttle::default(),
         holds: settings.directives.holds,
         forwards: forwards && !settings.directives.holds,
     };
@@ -118,7 +114,7 @@ pub(super) async fn run<S: Source>(parts: Parts<S>, host: Host, stop: Cancellati
     let source = Arc::new(SourceHandle::new(source));
 
     let outcome = async {
-        let mut pump = Pump::new(host.clone(), Arc::clone(&source), monitor.clone());
+        let mut pump = Pump::new(host.clone(), Arc::clone(&source), monitor.clone(), maps.adopted().map.shards);
         let Some(identity) = stop.run_until_cancelled(pump.until_logged_in()).await.transpose()? else {
             return Ok(Outcome::Stopped);
         };
@@ -166,6 +162,7 @@ pub(super) async fn run<S: Source>(parts: Parts<S>, host: Host, stop: Cancellati
             resharding: Resharding::new(authority, means),
             edges,
             threads: Threads::new(host.pipeline_threads()),
+            throttle: Arc::new(Throttle::new(host.clone())),
             host,
             pod: monitor.report().pod,
             volatile: destination.volatile,
@@ -210,7 +207,7 @@ pub(super) async fn run<S: Source>(parts: Parts<S>, host: Host, stop: Cancellati
 /// The source is opened with the stored map if that can be seen, so that it seldom has to take another.
 async fn first_maps(sink: &dyn Sink, means: Option<&Means>, shards: u16) -> Maps {
     let Some((division, slots)) = means else { return Maps::new(Adopted::first(shards, false), None) };
-    let stored = sink.look(Slot::Origin).await.ok().flatten().and_then(|bytes| Origin::decode(&bytes).ok());
+    let stored = sink.look_at_origin().await.ok().flatten();
     let adopted = stored.as_ref().map_or_else(|| Adopted::first(shards, division.has_slices()), Adopted::of);
     slots.adopt(&adopted.map);
     Maps::new(adopted, stored)
@@ -301,7 +298,7 @@ fn gauge<S: Source>(shared: &Shared<S>) {
         .flat_map(|transform| transform.take_notices())
         .for_each(|notice| monitor.notice(notice));
     monitor.update(|report| {
-        (report.records_read, report.usage) = (shared.stages.counters.records.get(), shared.stages.throttle.usage())
+        (report.records_read, report.usage) = (shared.stages.counters.records.get(), shared.throttle.usage())
     });
 }
 

@@ -39,7 +39,6 @@ struct Scenario {
     flaw: Option<Flaw>,
     checks_only_records: bool,
     edits_shards: bool,
-
     is_traced: bool,
 }
 
@@ -65,6 +64,8 @@ impl Scenario {
         sim.run();
         let mut world = sim.world();
         world.conclude();
+        // Their workers hold the simulation.
+        world.pods.clear();
         let mut fingerprint = DefaultHasher::new();
         (world.now, world.dice.u64(..), &world.tally).hash(&mut fingerprint);
         match world.oracle.violation.take() {

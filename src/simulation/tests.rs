@@ -1,24 +1,33 @@
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
 
 use super::*;
 
+/// A long run goes on past a violation, so that it shows the rarer ones too.
+const VIOLATIONS_SHOWN: usize = 10;
+
 /// Runs the seeds on all cores, and adds up what happened.
 fn run_all(seeds: std::ops::Range<u64>) -> Tally {
-    let (next, total) = (AtomicU64::new(seeds.start), parking_lot::Mutex::new(Tally::new()));
+    let (next, total, violations) = (AtomicU64::new(seeds.start), Mutex::new(Tally::new()), AtomicUsize::new(0));
+    let is_due = |seed: &u64| *seed < seeds.end && violations.load(Ordering::Relaxed) < VIOLATIONS_SHOWN;
     let work = || {
-        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < seeds.end)
-        {
-            let ended = std::panic::catch_unwind(|| Scenario::of(seed).run());
-            let summary = ended.unwrap_or_else(|_| Err("a panic".to_owned())).unwrap_or_else(|violation| {
-                next.store(seeds.end, Ordering::Relaxed);
-                panic!("{:?}: {violation}. To replay it: make simulate REPLAY={seed}", Scenario::of(seed).target)
-            });
-            summary.tally.into_iter().for_each(|(what, count)| *total.lock().entry(what).or_default() += count);
+        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(is_due) {
+            match std::panic::catch_unwind(|| Scenario::of(seed).run()).unwrap_or_else(|_| Err("a panic".to_owned())) {
+                Ok(summary) => {
+                    summary.tally.into_iter().for_each(|(what, count)| *total.lock().entry(what).or_default() += count)
+                }
+                Err(violation) => {
+                    println!("{:?}: {violation}. To replay it: make simulate REPLAY={seed}", Scenario::of(seed).target);
+                    violations.fetch_add(1, Ordering::Relaxed);
+                }
+            }
         }
     };
     std::thread::scope(|scope| {
         (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(work)))
     });
+    assert_eq!(violations.into_inner(), 0, "seeds have met violations");
     total.into_inner()
 }
 
@@ -52,6 +61,12 @@ fn fixed_seeds_meet_every_fault_and_keep_every_invariant() {
     }
 }
 
+/// The count changes while a slow process puts the rewind into the first origin.
+#[test]
+fn a_rewind_is_laid_out_by_the_map_of_the_origin_that_keeps_it() {
+    Scenario::of(9343).run().unwrap();
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..20 {
@@ -63,7 +78,7 @@ fn a_seed_replays_exactly() {
 #[test]
 fn each_flaw_is_found() {
     let (kafka, all) = ([Target::KafkaV1, Target::KafkaV2], [Target::KafkaV1, Target::KafkaV2, Target::S3]);
-    let flaws: [(Flaw, &[Target], &str); 8] = [
+    let flaws: [(Flaw, &[Target], &str); 9] = [
         (Flaw::ReadsBeforeFencing, &kafka, "is doubled"),
         (Flaw::IgnoresATakeover, &[Target::S3], "is doubled"),
         (Flaw::WritesBeforeItsLink, &all, "before its link"),
@@ -71,6 +86,7 @@ fn each_flaw_is_found() {
         (Flaw::TakesUnknownForAbort, &all, "is doubled"),
         (Flaw::RestoresFromStableOffset, &kafka, "is doubled"),
         (Flaw::ReshardsWithoutFinals, &all, "is doubled"),
+        (Flaw::ForgetsItsRewinds, &all, "is doubled"),
         (Flaw::FencedWriterDeletes, &[Target::S3], "deleted before it was published"),
     ];
     for (flaw, targets, violation) in flaws {

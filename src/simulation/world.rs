@@ -11,7 +11,8 @@ use super::store::Store;
 use super::{Millis, Scenario, Tally, Target};
 use crate::model::{Floor, Links, ShardId};
 
-/// After the faults have ended, all input must arrive within this time.
+/// After the last fault has begun, all input must arrive within this time. That fault can last 80 s, and hold up a reshard
+/// until it is withdrawn after 60 s and tried again.
 const RECOVERY: Millis = 180_000;
 const RECORD_INTERVAL: Millis = 400;
 

@@ -19,9 +19,8 @@ pub(crate) fn check_offline(spec: &PipelineSpec) -> Result<(), Problem> {
     spec.sink.kafka.iter().try_for_each(|sink| kafka::check_config("sink", sink.connection()))
 }
 
-/// `bytes_per_second` is for a process that has no operator.
 pub(crate) async fn run_pipeline(
-    (revision, bytes_per_second): (&Revision, Option<u64>),
+    revision: &Revision,
     secrets: &(dyn Secrets + Sync),
     coordinator: impl Coordinator,
     monitor: Monitor,
@@ -33,7 +32,6 @@ pub(crate) async fn run_pipeline(
     match (kafka, &revision.spec.source.s3) {
         (Some(source), _) => {
             builder(source, sink, revision, secrets)?
-                .with_rate_limit(bytes_per_second)
                 .with_coordinator(coordinator)
                 .with_monitor(monitor)
                 .run(shutdown)
@@ -46,7 +44,6 @@ pub(crate) async fn run_pipeline(
                 revision,
                 secrets,
             )?
-            .with_rate_limit(bytes_per_second)
             .with_coordinator(coordinator)
             .with_monitor(monitor)
             .run(shutdown)
@@ -141,6 +138,7 @@ fn builder<S: Source>(
         .with_shards(shards)
         .keeping_stored_shards(revision.spec.shards.is_none())
         .with_interval(interval)
+        .with_rate_limit(revision.spec.bytes_per_second())
         .with_directives(revision.spec.directives())
         .with_bad_record_policy(revision.spec.bad_record_policy())
         .with_limits(Limits { source_buffer_bytes: buffer_bytes, record_bytes });

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::assemble::run_pipeline;
 use crate::api::{PipelineSpec, Revision, Secrets};
-use crate::model::{PartitionLag, Problem, ProblemReason, Report, ShardId, ShardState};
+use crate::model::{Incident, PartitionLag, Problem, ProblemReason, Report, ShardId, ShardState};
 use crate::ports::AllShards;
 use crate::runtime::{Monitor, Outcome};
 
@@ -54,16 +54,18 @@ pub(crate) async fn look_at_lag(revision: &Revision, secrets: &(dyn Secrets + Sy
             obstacle = first_obstacle(&monitor.report());
         }
     };
-    let outcome = run_pipeline((&revision, None), secrets, AllShards, monitor.clone(), watching).await?;
+    let outcome = run_pipeline(&revision, secrets, AllShards, monitor.clone(), watching).await?;
     if let Outcome::NeedsAPerson(incidents) = outcome {
-        obstacle = incidents.first().map(|incident| Problem::new(ProblemReason::Retrying, incident.to_string()));
+        obstacle = incidents.first().map(as_problem);
     }
     obstacle.filter(|_| lags.values().flatten().all(Vec::is_empty)).map_or(Ok(lags), Err)
 }
 
 fn first_obstacle(report: &Report) -> Option<Problem> {
     let problem = report.problems.iter().chain(report.shards.values().flat_map(|held| &held.problems)).next().cloned();
-    problem.or_else(|| {
-        report.incidents().next().map(|incident| Problem::new(ProblemReason::Retrying, incident.to_string()))
-    })
+    problem.or_else(|| report.incidents().next().map(as_problem))
+}
+
+fn as_problem(incident: &Incident) -> Problem {
+    Problem::new(ProblemReason::Retrying, incident.to_string())
 }

@@ -38,14 +38,13 @@ pub(crate) async fn serve(
     let monitor = Monitor::new(pod);
     let book = GrantBook::new(monitor.clone());
     let (secrets, runtime) = (SecretsDirectory(Some(secrets.to_owned())), tokio::runtime::Handle::current());
-    let site = Arc::new(Site { revision: read_revision(config), secrets, runtime });
+    let revision = read_revision(config);
+    let site = Arc::new(Site { revision: revision.clone().map(Revision::without_shards), secrets, runtime });
     server::start(listener.into_std()?, book.clone(), Arc::clone(&site), &token)?;
 
-    let ran = match &site.revision {
+    let ran = match &revision {
         Ok(revision) => {
-            run_pipeline((revision, None), &site.secrets, book.coordinator(), monitor.clone(), stop.cancelled())
-                .await
-                .map(drop)
+            run_pipeline(revision, &site.secrets, book.coordinator(), monitor.clone(), stop.cancelled()).await.map(drop)
         }
         Err(problem) => Err(problem.clone()),
     };

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use super::assemble::{AnySink, kafka_source, settings, sink};
 use crate::api::{Revision, Secrets};
 use crate::connectors::kafka::KafkaSource;
-use crate::model::{Inventory, Origin, Problem, ProblemReason, Slot, Stored, counted};
+use crate::model::{Inventory, Origin, Problem, ProblemReason, counted};
 use crate::ports::{Access, Leftovers, Targets};
 use crate::runtime::host::Host;
 use crate::runtime::process::edges::{roll_call, signature_start};
@@ -53,7 +53,7 @@ impl<'a> Purge<'a> {
     /// After a move, the old Pipeline has the id of the one that took its checkpoints over.
     async fn refuse_anothers_state(&self) -> Result<(), Problem> {
         let Revision { id, uid, .. } = self.revision;
-        let origin = self.sink.shared().look(Slot::Origin).await?.and_then(|bytes| Origin::decode(&bytes).ok());
+        let origin = self.sink.shared().look_at_origin().await?;
         match origin.filter(|origin| origin.displaced.contains(uid)) {
             Some(Origin { owner, .. }) => Err(Problem::new(
                 ProblemReason::RequestRefused,

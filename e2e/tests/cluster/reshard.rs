@@ -8,7 +8,9 @@ const LINES_IN_AN_OBJECT: usize = 100;
 fn grow_and_shrink(namespace: &Namespace, spec: Value, mut advance: impl FnMut()) {
     let spec = merged(spec, json!({"shards": 2, "replicas": 2}));
     namespace.apply(&spec);
-    namespace.settled_with(2);
+    // A pod's name starts with its ReplicaSet's.
+    let replica_set = |seen: Snapshot| seen.spread().into_keys().next().unwrap().rsplit_once('-').unwrap().0.to_owned();
+    let first = replica_set(namespace.settled_with(2));
     advance();
     for shards in [12_u16, 3] {
         namespace.edit(json!({"shards": shards}));
@@ -20,11 +22,12 @@ fn grow_and_shrink(namespace: &Namespace, spec: Value, mut advance: impl FnMut()
             holder.filter(|_| has_begun).map(str::to_owned)
         };
         let pod = until("the change to begin", first_holder, Option::is_some).unwrap();
-        namespace.signal(&pod, "KILL");
         let restarts =
-            || namespace.get(&format!("pod/{pod}"))["status"]["containerStatuses"][0]["restartCount"].clone();
-        until("the killed worker to restart", restarts, |restarts| *restarts == 1);
-        namespace.settled_with(shards);
+            || namespace.get(&format!("pod/{pod}"))["status"]["containerStatuses"][0]["restartCount"].as_u64().unwrap();
+        let before = restarts();
+        namespace.signal(&pod, "KILL");
+        until("the killed worker to restart", restarts, |restarts| *restarts > before);
+        assert_eq!(replica_set(namespace.settled_with(shards)), first, "the edit has replaced the pods");
         assert_eq!(stored_state(&spec)["origin"]["shards"], shards);
         advance();
     }

@@ -70,3 +70,18 @@ fn records_behind_an_open_transaction_count_though_they_cannot_be_read() {
     topic.copy().await_words("a b c d");
     until("nothing to be left", || uncommitted(&spec), |records| *records == [0]);
 }
+
+#[test]
+fn an_s3_source_has_a_row_for_each_shard_and_names_no_partition() {
+    let (bucket, target) = (Bucket::new("rows"), Bucket::new("rows"));
+    let spec = bucket
+        .backfill(json!({"watch": {}}), [json!({"sink": {"stdout": null}}), target.sink(json!({})), commits_often()]);
+    (0..20).for_each(|number| bucket.put(&number.to_string(), "1"));
+    for shards in [1, 3] {
+        let run = Run::resharded(&spec, shards);
+        until("the objects to be read", || target.lines().len(), |count| *count == 20);
+        run.stop();
+    }
+    let rows = Vec::from_iter(lags(&spec).iter().map(|lag| json!([lag["shard"], lag["partition"]])));
+    assert_eq!(json!(rows), json!([[0, null], [1, null], [2, null]]));
+}

@@ -37,6 +37,20 @@ fn open_incidents_keep_their_ids_and_what_their_skips_left_out_stays_counted() {
 }
 
 #[test]
+fn open_incidents_keep_their_ids_when_a_shard_that_was_rewound_merges_with_one_that_was_not() {
+    let topic = Topic::new("merged", 2);
+    (0..2).for_each(|partition| topic.say(partition, &format!("a {} b", MARKER.repeat(200))));
+    let spec = topic.mirror([bounded(), json!({"limits": {"recordBytes": "1Ki"}})]);
+    incident_ids(&spec, 2);
+    let to = json!({"offsets": [{"topic": topic.name, "partition": 0, "offset": 0}]});
+    let rewound = merged(spec, json!({"rewind": {"id": "one", "to": to}}));
+    let ids = incident_ids(&rewound, 2);
+    assert_eq!((ids.len(), &incident_ids(&rewound, 1)), (2, &ids));
+    Run::finish(&with_shards(&skipping(&rewound, &ids), 1));
+    topic.copy().await_words("a a b | a b");
+}
+
+#[test]
 fn a_bad_record_in_an_object_keeps_its_id_whether_the_framer_or_the_transform_refuses_it() {
     for (bad, patch) in [("bad", json!({})), ("0", json!({"transform": {"vrl": "assert!(. != 0)"}}))] {
         let (bucket, target) = (Bucket::new("held"), Bucket::new("held"));

@@ -1,7 +1,6 @@
 //! The Pipeline that a verb is about, and the way to its workers.
 
 use std::collections::BTreeMap;
-
 use std::time::Duration;
 
 use anyhow::Context;

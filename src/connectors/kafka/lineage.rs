@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use super::cluster::{Cluster, Configs, End, Keyed, NewTopic};
-
 use crate::api::LINEAGE_TOPIC;
 use crate::model::{Link, Links, Partition, Problem, ProblemReason, Record, Stored};
 use crate::ports::{Lineage, TargetIds};

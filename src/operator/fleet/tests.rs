@@ -166,3 +166,14 @@ fn a_stopped_pipeline_takes_its_shards_from_working_pods_even_if_no_other_is_rea
     fleet.errand_revision = Some("r2".into());
     assert_eq!(plan(&mut fleet), "a:");
 }
+
+#[test]
+fn shards_that_are_idle_under_another_count_are_not_taken_for_idle() {
+    let mut fleet = fleet(2, [worker("a", &[])]);
+    report(&mut fleet, "a").idle_shards = ShardId::all(15).collect();
+    report(&mut fleet, "a").idle_among = Some(16);
+    assert_eq!(fleet.idle_shards(), None);
+    report(&mut fleet, "a").idle_shards = [ShardId(1)].into();
+    report(&mut fleet, "a").idle_among = Some(2);
+    assert_eq!(fleet.idle_shards(), Some([ShardId(1)].into()));
+}

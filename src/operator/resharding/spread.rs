@@ -21,7 +21,7 @@ pub(super) struct Fault {
 
 /// The partitions or slices that have work.
 pub(super) struct Parts<'a> {
-    pub(super) count: usize,
+    count: usize,
     /// How many shards have any.
     working: usize,
     costliest: Vec<(ShardId, &'a PartLoad)>,
@@ -78,7 +78,7 @@ impl<'a> Parts<'a> {
             after[to] = after[to].saturating_add(part.cost);
         }
         let after = best(&after);
-        let [was, will_be] = [&before, &after].map(|packing| packing.busiest() * 100 / packing.total().max(1));
+        let (was, will_be) = (before.busiest_percent(), after.busiest_percent());
         let why = format!(
             "moved partitions between shards, since the busiest pod had at least {was}% of the load however whole shards were placed. It will have {will_be}%"
         );

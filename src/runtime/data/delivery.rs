@@ -6,7 +6,6 @@ use std::sync::Arc;
 use prometheus_client::metrics::counter::Counter;
 
 use super::routes::{Obstacle, Routes};
-use super::throttle::Throttle;
 use crate::model::{BadRecordPolicy, DeadLetter, Incident, Output, Partition, Problem, Record, SourceObject};
 use crate::ports::{Decoder, Framing, Parcel, RecordError, RowEncoder, Setback, SinkWriter, Transform, WriteError};
 
@@ -32,7 +31,6 @@ pub(crate) struct Stages {
     pub(crate) transform: Option<Arc<dyn Transform>>,
     pub(crate) policy: BadRecordPolicy,
     pub(crate) counters: ReadCounters,
-    pub(crate) throttle: Throttle,
     /// No record is to move. A lane goes only as far as its first one that is not to be skipped.
     pub(crate) holds: bool,
     /// Lanes are asked to offer their batches unopened.

@@ -8,10 +8,10 @@ use super::delivery::{Delivery, Stages, Stop};
 use super::parked::Parked;
 use super::refusals::ObjectLog;
 use super::routes::Routes;
-use super::throttle::Ticket;
+use super::throttle::{Throttle, Ticket};
 use crate::model::{
     DeadLetter, Incident, IncidentReason, Partition, Problem, ProblemReason, Record, Remedies, ShardId, Skip, Skipped,
-    Watermarks, short_digest,
+    Watermarks,
 };
 use crate::ports::{Batch, Offered, Parcel, RecordError, Refusal, Room, Sealed, SinkWriter, SourceLane, WriteError};
 
@@ -35,6 +35,7 @@ pub(crate) type Read = BTreeMap<Partition, (u64, u64)>;
 
 pub(crate) struct Flow<Lane: SourceLane> {
     stages: Arc<Stages>,
+    throttle: Arc<Throttle>,
     lanes: Vec<Lane>,
     next_lane: usize,
     /// These lanes are not polled until the rest of their latest batch has been delivered.
@@ -70,16 +71,18 @@ pub(crate) struct Flow<Lane: SourceLane> {
 impl<Lane: SourceLane> Flow<Lane> {
     pub(crate) fn new(
         stages: Arc<Stages>,
+        throttle: Arc<Throttle>,
         writer: Box<dyn SinkWriter>,
         routes: Routes,
         refused: Refused,
         remedies: Remedies,
     ) -> Self {
         Self {
-            ticket: stages.throttle.charge(0),
+            ticket: throttle.charge(0),
             read: Read::new(),
             record_bytes: 0,
             stages,
+            throttle,
             lanes: Vec::new(),
             next_lane: 0,
             parked: BTreeMap::new(),
@@ -172,7 +175,7 @@ impl<Lane: SourceLane> Flow<Lane> {
     fn try_poll_next(&mut self, timeout: Duration) -> Result<Option<bool>, WriteError> {
         let room = self.writer.room()?;
         self.writer_wants_commit = room == Room::AfterCommit;
-        if room != Room::Free || self.lanes.is_empty() || !self.stages.throttle.admits(self.ticket) {
+        if room != Room::Free || self.lanes.is_empty() || !self.throttle.admits(self.ticket) {
             return Ok(None);
         }
         self.next_lane = (self.next_lane + 1) % self.lanes.len();
@@ -208,7 +211,7 @@ impl<Lane: SourceLane> Flow<Lane> {
         } else if lane.finished() {
             return Ok(Turn::Ended);
         } else {
-            let paced = self.stages.throttle.batch_records(self.record_bytes).min(BATCH_RECORDS);
+            let paced = self.throttle.batch_records(self.record_bytes).min(BATCH_RECORDS);
             let most = if self.untried.contains(&partition) { 1 } else { paced };
             let Some(batch) = lane.poll(most, timeout)? else { return Ok(Turn::Idle) };
             self.skips.extend(batch.skip().cloned());
@@ -255,7 +258,7 @@ impl<Lane: SourceLane> Flow<Lane> {
         self.stages.counters.bytes.inc_by(bytes);
         let read = self.read.entry(lane.clone()).or_default();
         *read = (read.0 + records, read.1 + bytes);
-        self.ticket = self.stages.throttle.charge(bytes);
+        self.ticket = self.throttle.charge(bytes);
         self.record_bytes = bytes.checked_div(records).unwrap_or(self.record_bytes);
     }
 
@@ -356,18 +359,13 @@ impl<Lane: SourceLane> Flow<Lane> {
     /// Its id stands for the record, whichever shard reads that.
     fn incident(&self, shard: ShardId, lane: &Partition, offset: i64, message: String) -> Incident {
         let reason = IncidentReason::BadRecord;
-        let mut incident = match self.objects.object_at(lane, offset) {
+        match self.objects.object_at(lane, offset) {
             Some(object) => {
                 let occasion = format!("{}/{}", object.key, offset - object.first_offset);
                 Incident { shard, ..self.remedies.incident(ShardId(0), reason, occasion, message).holding(lane) }
             }
             None => self.remedies.incident_in((shard, lane), reason, offset, message),
-        };
-        // An object can be deleted and uploaded again, and an answer acts once.
-        while self.remedies.applied.contains(&incident.id) {
-            incident.id = short_digest(&incident.id);
         }
-        incident
     }
 }
 

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::model::Usage;
+use crate::runtime::host::Host;
 
 /// What goes unused for this long can be made up for, since a thread that waits wakes late.
 const BURST: Duration = Duration::from_millis(500);
 const BATCHES_PER_SECOND: f64 = 20.0;
 const USAGE_WINDOW: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub(crate) struct Throttle {
+    host: Host,
     /// Spares a pipeline that has no limit the lock.
     is_on: AtomicBool,
     account: Mutex<Account>,
@@ -67,6 +68,10 @@ impl Account {
 }
 
 impl Throttle {
+    pub(crate) fn new(host: Host) -> Self {
+        Self { host, is_on: AtomicBool::new(false), account: Mutex::default() }
+    }
+
     fn when_on<T>(&self, with: impl FnOnce(&mut Account) -> T) -> Option<T> {
         self.is_on.load(Ordering::Relaxed).then(|| with(&mut self.account.lock()))
     }
@@ -75,7 +80,7 @@ impl Throttle {
         let account = &mut *self.account.lock();
         match bytes_per_second {
             Some(rate) => {
-                account.advance(Instant::now());
+                account.advance(self.host.now());
                 account.rate = rate as f64;
             }
             None => *account = Account { allowed: account.charged, charged: account.charged, ..Account::default() },
@@ -84,7 +89,7 @@ impl Throttle {
     }
 
     pub(crate) fn admits(&self, ticket: Ticket) -> bool {
-        self.when_on(|account| account.admits(ticket, Instant::now())).unwrap_or(true)
+        self.when_on(|account| account.admits(ticket, self.host.now())).unwrap_or(true)
     }
 
     pub(crate) fn charge(&self, bytes: u64) -> Ticket {
@@ -98,7 +103,7 @@ impl Throttle {
     }
 
     pub(crate) fn usage(&self) -> Option<Usage> {
-        self.when_on(|account| account.usage(Instant::now())).flatten()
+        self.when_on(|account| account.usage(self.host.now())).flatten()
     }
 }
 

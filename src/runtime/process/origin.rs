@@ -3,11 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-
-use backon::{BackoffBuilder, ExponentialBuilder};
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
@@ -24,7 +22,6 @@ use crate::model::{
 use crate::ports::{Commit, CommitOutcome, SegmentChanges, Segments, Sink, Source};
 use crate::runtime::host::Host;
 
-const CONCURRENT_LOOKS: usize = 16;
 /// The count is lost with the origin, so at least these slots are searched for checkpoints.
 const SLOTS_SEARCHED: u16 = 16;
 /// Every rewind's id is kept, but only the latest few need their positions.
@@ -249,7 +246,7 @@ impl<S: Source> OriginKeeper<S> {
         Ok(later.map(|known| known.encode()).or(looked))
     }
 
-    async fn settle(&self, adopted: &Adopted) -> Result<Origin, OpenError> {
+    async fn settle(&self, adopted: &Arc<Adopted>) -> Result<Origin, OpenError> {
         let looked = self.look().await?;
         // Looked for before the fence: what is seen by then was written after an origin that the fence will show.
         let past = self.past(looked.is_none()).await?;
@@ -272,6 +269,10 @@ impl<S: Source> OriginKeeper<S> {
             Some(wanted) => wanted,
             None => self.wanted(opened.document.as_deref(), &past, adopted).await?,
         };
+        // The source lays a rewind's positions out by the map that it has when it is asked.
+        if !Arc::ptr_eq(adopted, &self.maps.adopted()) {
+            return Err(Problem::new(ProblemReason::Retrying, "the shard map changed while the origin was made").into());
+        }
         written(opened.writer.seal().commit(wanted.encode().into()).await)?;
         Ok(wanted)
     }
@@ -344,8 +345,7 @@ impl<S: Source> OriginKeeper<S> {
     /// Checks that the spec's rewind could be resolved, if it has not been. It changes nothing.
     pub(crate) async fn vet_rewind(&self) -> Result<(), Problem> {
         let Some(rewind) = &self.directives.rewind else { return Ok(()) };
-        let origin =
-            self.sink.look(Slot::Origin).await?.and_then(|bytes| Origin::decode(&bytes).ok()).unwrap_or_default();
+        let origin = self.sink.look_at_origin().await?.unwrap_or_default();
         if origin.rewinds.iter().all(|stored| stored.id != rewind.id) {
             self.locate(&rewind.to).await.map_err(|problem| problem.at(format!("rewind {}", rewind.id)))?;
         }
@@ -358,11 +358,8 @@ impl<S: Source> OriginKeeper<S> {
     }
 
     async fn any_checkpoint(&self) -> Result<bool, Problem> {
-        stream::iter(ShardId::all(self.maps.adopted().map.shards.max(SLOTS_SEARCHED)))
-            .map(|shard| self.sink.look(Slot::Shard(shard)))
-            .buffer_unordered(CONCURRENT_LOOKS)
-            .try_any(|document| async move { document.is_some() })
-            .await
+        let searched = ShardId::all(self.maps.adopted().map.shards.max(SLOTS_SEARCHED));
+        Ok(self.sink.look_at_shards(searched.collect()).await?.iter().any(Option::is_some))
     }
 }
 

@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::monitor::Monitor;
 use super::source_handle::SourceHandle;
-use crate::runtime::host::Host;
-
 use crate::model::{Identity, Problem};
 use crate::ports::Source;
+use crate::runtime::host::Host;
 
 /// Polls come quickly while the source logs in or a shard waits for its lanes, and slow down from there.
 const QUICKEST_POLL: Duration = Duration::from_millis(2);
@@ -21,6 +20,8 @@ pub(crate) struct Pump<S: Source> {
     host: Host,
     source: Arc<SourceHandle<S>>,
     monitor: Monitor,
+    /// Of the map that the source has.
+    shards: u16,
     wait: Duration,
     next_poll: Instant,
     next_status: Instant,
@@ -28,23 +29,24 @@ pub(crate) struct Pump<S: Source> {
 }
 
 impl<S: Source> Pump<S> {
-    pub(crate) fn new(host: Host, source: Arc<SourceHandle<S>>, monitor: Monitor) -> Self {
+    pub(crate) fn new(host: Host, source: Arc<SourceHandle<S>>, monitor: Monitor, shards: u16) -> Self {
         let now = host.now();
-        Self { host, source, monitor, wait: QUICKEST_POLL, next_poll: now, next_status: now, stirred: now }
+        Self { host, source, monitor, shards, wait: QUICKEST_POLL, next_poll: now, next_status: now, stirred: now }
     }
 
     /// Reads the status at once, since the source has another shard map.
-    pub(crate) fn refresh(&mut self) {
-        self.next_status = self.host.now();
+    pub(crate) fn refresh(&mut self, shards: u16) {
+        (self.shards, self.next_status) = (shards, self.host.now());
         self.poll();
     }
 
     /// Waits for the next poll, and says whether the status was refreshed in it.
     pub(crate) async fn tick(&mut self) -> bool {
         tokio::select! {
-        biased;
-        () = self.host.sleep_until(self.next_poll) => {}
-        () = self.source.started.notified() => (self.wait, self.stirred) = (QUICKEST_POLL, self.host.now()), }
+            biased;
+            () = self.host.sleep_until(self.next_poll) => {}
+            () = self.source.started.notified() => (self.wait, self.stirred) = (QUICKEST_POLL, self.host.now()),
+        }
         self.poll()
     }
 
@@ -64,7 +66,10 @@ impl<S: Source> Pump<S> {
             let status = status.borrow();
             self.monitor.set_problems("source", status.problems.clone());
             self.monitor.set_degraded("source", status.degraded.clone());
-            self.monitor.update(|report| report.idle_shards.clone_from(&status.idle_shards));
+            self.monitor.update(|report| {
+                report.idle_shards.clone_from(&status.idle_shards);
+                report.idle_among = Some(self.shards);
+            });
         }
         refresh
     }

@@ -24,7 +24,7 @@ use crate::model::{
     Checkpoint, Degradation, DegradedReason, Inheritance, Layout, Origin, Problem, Reshard, ReshardFailure, ShardId,
     ShardState, Slot, Steering, Stored, several,
 };
-use crate::ports::{Division, Segments, Slots, Source};
+use crate::ports::{CONCURRENT_LOOKS, Division, Segments, Slots, Source};
 
 /// The origin is read this often when a change has just been asked for, and ever more rarely after.
 const QUICKEST_POLL: Duration = Duration::from_millis(40);
@@ -33,7 +33,6 @@ const SLOWEST_POLL: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(60);
 /// A process that has no operator tries again after this long.
 const OWN_RETRY: Duration = Duration::from_secs(300);
-const CONCURRENT_LOOKS: usize = 16;
 
 impl<S: Source> Shared<S> {
     /// The map that this process should work under, if it does not yet.
@@ -49,11 +48,14 @@ impl<S: Source> Shared<S> {
 
     /// No shard is open.
     pub(crate) fn adopt(&self, adopted: Adopted) {
-        self.source.call(|source| source.adopt_map(&adopted.map));
         if let Some((_, slots)) = &self.resharding.means {
             slots.adopt(&adopted.map);
         }
-        self.origin.maps.adopt(adopted);
+        // Together, so that whoever asks the source can tell by which map it has answered.
+        self.source.call(|source| {
+            source.adopt_map(&adopted.map);
+            self.origin.maps.adopt(adopted);
+        });
         self.resharding.refusal.lock().take();
     }
 
@@ -245,11 +247,9 @@ impl<S: Source> Follower<'_, S> {
         origin: &Origin,
         finals: &mut BTreeMap<ShardId, Checkpoint>,
     ) -> Result<Option<ShardId>, Problem> {
-        let (sink, open) =
-            (&self.shared.sink, Vec::from_iter(ShardId::all(origin.shards).filter(|it| !finals.contains_key(it))));
-        let look = |shard: ShardId| async move { sink.look(Slot::Shard(shard)).await.map(|seen| (shard, seen)) };
-        let looked: Vec<_> = stream::iter(open).map(look).buffered(CONCURRENT_LOOKS).try_collect().await?;
-        for (shard, seen) in looked {
+        let open = Vec::from_iter(ShardId::all(origin.shards).filter(|shard| !finals.contains_key(shard)));
+        let looked = self.shared.sink.look_at_shards(open.clone()).await?;
+        for (shard, seen) in open.into_iter().zip(looked) {
             let last = seen.and_then(|bytes| Checkpoint::decode(&bytes).ok());
             #[cfg(test)]
             if crate::flaw::Flaw::ReshardsWithoutFinals.is_planted() {

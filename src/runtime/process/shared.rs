@@ -12,6 +12,7 @@ use crate::model::{BadRecordPolicy, Directives};
 use crate::ports::{Capabilities, Sink, Source};
 use crate::runtime::data::delivery::Stages;
 use crate::runtime::data::threads::Threads;
+use crate::runtime::data::throttle::Throttle;
 use crate::runtime::host::Host;
 
 #[derive(Clone, Debug)]
@@ -52,5 +53,6 @@ pub(crate) struct Shared<S: Source> {
     pub(crate) edges: Option<Arc<Edges>>,
     pub(crate) threads: Threads<S::Lane>,
     pub(crate) stages: Arc<Stages>,
+    pub(crate) throttle: Arc<Throttle>,
     pub(crate) monitor: Monitor,
 }

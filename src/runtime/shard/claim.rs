@@ -3,7 +3,7 @@
 use super::machine::{Amendment, Machine};
 use crate::model::{
     Action, Checkpoint, Directives, Floor, Incident, IncidentReason, Origin, Problem, ProblemReason, ShardId, Skip,
-    Skipped, Slot, short_digest,
+    Skipped, Slot,
 };
 use crate::ports::{Opened, Presence, Source};
 use crate::runtime::process::edges::{ChangedTarget, Edges};
@@ -15,6 +15,8 @@ impl Amendment {
     /// For the origin's rewinds that concern the shard, and that its checkpoint has not had.
     fn rewinding(origin: &Origin, shard: ShardId, applied: &[String], durable: Floor) -> Self {
         let mut amendment = Self::default();
+        #[cfg(test)]
+        let applied = if crate::flaw::Flaw::ForgetsItsRewinds.is_planted() { &[] } else { applied };
         for rewind in origin.rewinds.iter().filter(|rewind| !applied.contains(&rewind.id)) {
             let positions = rewind.landing.positions.get(&shard);
             let reset_epoch = rewind.reset_epoch.filter(|epoch| *epoch > durable.epoch);
@@ -120,9 +122,7 @@ impl<S: Source> Claimant<'_, S> {
         let mut unanswered = Vec::new();
         for mut target in changed {
             // An edit can be made, undone and made again.
-            while applied.contains(&target.incident.id) {
-                target.incident.id = short_digest(&target.incident.id);
-            }
+            target.incident.renew_id(|id| applied.contains(id));
             let answer = |action| self.directives.recovery(&target.incident.id, action);
             if let Some(reset) = answer(Action::Reset) {
                 let mut positions =
@@ -170,7 +170,7 @@ impl<S: Source> Claimant<'_, S> {
             return self.reset(incident).await;
         }
         if !lost.is_empty() {
-            let (remedies, names) = (self.directives.remedies(rewinds, applied), lost.join(", "));
+            let (remedies, names) = (self.directives.remedies(&self.origin.rewinds, applied), lost.join(", "));
             let incident = remedies.incident(
                 self.shard,
                 IncidentReason::OutputLost,

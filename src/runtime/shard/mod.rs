@@ -88,7 +88,6 @@ impl<S: Source> Driver<S> {
             claimant: None,
             session: None,
             segments: SegmentKeeper::default(),
-
             skipped: Skipped::default(),
             known: (ShardStatus::default(), now),
             cut_began: now,

@@ -163,7 +163,7 @@ impl<S: Source> Driver<S> {
         let remedies = Remedies {
             first_shards: (map.generation > 0).then_some(map.first_shards),
             passes_bad_records: self.shared.stages.policy != BadRecordPolicy::Halt,
-            ..self.shared.settings.directives.remedies(&claim.rewinds, &claim.applied)
+            ..self.shared.settings.directives.remedies(&self.origin.rewinds, &claim.applied)
         };
         let (edges, written) = (self.shared.edges.as_ref(), claim.targets.clone().unwrap_or_default());
         let mut intact = written.clone();
@@ -178,7 +178,8 @@ impl<S: Source> Driver<S> {
         };
 
         let routes = Routes::new(edges.map(|edges| Arc::clone(&edges.targets)), written);
-        let flow = Flow::new(Arc::clone(&self.shared.stages), writer, routes, self.refused.clone(), remedies);
+        let (stages, throttle) = (Arc::clone(&self.shared.stages), Arc::clone(&self.shared.throttle));
+        let flow = Flow::new(stages, throttle, writer, routes, self.refused.clone(), remedies);
         self.shared
             .source
             .call(|source| source.adopt_segments(self.grant.shard, std::mem::take(&mut self.segments.restored)));

@@ -126,14 +126,14 @@ impl Rates {
         load
     }
 
-    fn lag_of(&self, Backlog { partition, unread, uncommitted, .. }: &Backlog) -> PartitionLag {
+    fn lag_of(&self, Backlog { partition, unread, uncommitted, slices }: &Backlog) -> PartitionLag {
         let rate = |pace: Pace| Rate {
             records_per_second: pace.records.round() as u64,
             bytes_per_second: pace.bytes.round() as u64,
         };
         PartitionLag {
             topic: partition.topic.to_string(),
-            partition: partition.index,
+            partition: slices.is_none().then_some(partition.index),
             unread: uncommitted.map(|_| *unread),
             uncommitted: *uncommitted,
             rate: self.pace(partition).map(rate),

@@ -4,6 +4,7 @@ mod creation;
 mod log;
 mod offsets;
 mod rights;
+mod rounds;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub(super) use self::creation::{NewTopic, UNCLEAN_ELECTIONS};
 pub(super) use self::log::Keyed;
 pub(super) use self::offsets::{At, End, Offsets, Ranges};
 pub(super) use self::rights::Right;
+use self::rounds::Rounds;
 use super::native::{Client, Failure, GroupClient, refused, refused_with};
 use super::settings::ClientSettings;
 use crate::model::{Partition, Problem, ProblemReason};
@@ -46,11 +48,12 @@ pub(super) struct Cluster {
     pub(super) settings: ClientSettings,
     /// What a new topic gets unless it says otherwise, once that has been asked.
     defaults: tokio::sync::OnceCell<creation::Defaults>,
+    descriptions: Rounds<Result<Answers<Description>, Problem>>,
 }
 
 impl Cluster {
     pub(super) fn new(settings: ClientSettings) -> Arc<Self> {
-        Arc::new(Self { settings, defaults: tokio::sync::OnceCell::new() })
+        Arc::new(Self { settings, defaults: tokio::sync::OnceCell::new(), descriptions: Rounds::new() })
     }
 
     fn client(&self) -> &Arc<Client> {
@@ -97,6 +100,14 @@ impl Cluster {
         if topics.is_empty() {
             return Ok(Answers::new());
         }
+        let own_part = |all: &Result<Answers<Description>, Problem>| {
+            let all = all.as_ref().map_err(Problem::clone)?;
+            Ok(topics.iter().filter_map(|topic| Some((topic.clone(), all.get(topic)?.clone()))).collect())
+        };
+        self.descriptions.join(&topics, |all| self.describe_now(all), own_part).await
+    }
+
+    async fn describe_now(&self, topics: BTreeSet<String>) -> Result<Answers<Description>, Problem> {
         let names = Vec::from_iter(topics.iter().map(String::as_str));
         let answer = self.metadata(Some(&names)).await?;
         Ok(answer.topics.iter().map(|topic| (name_of(topic), self.description(topic))).collect())

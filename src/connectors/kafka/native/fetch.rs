@@ -12,7 +12,6 @@ use kafka_protocol::messages::{BrokerId, FetchRequest, FetchResponse};
 use uuid::Uuid;
 
 use super::super::budget::Budget;
-
 use super::client::{Client, Leader, topic_name};
 use super::errors::{Failure, Fault, is_transient, refused};
 use super::queue::{Cursor, Queue};
@@ -27,7 +26,7 @@ const READ_COMMITTED: i8 = 1;
 const PARTITION_BYTES: i32 = 1 << 20;
 /// A few partitions with a backlog fill an answer, and the broker would look up each of the others for nothing.
 const MOST_BEHIND: usize = 16;
-/// The broker looks up quiet partitions too. So while others have a backlog, more than this many take a rest between fetches.
+/// The broker looks up quiet partitions too. So more than this many take a rest between fetches.
 const MOST_QUIET: usize = 64;
 pub(super) const REST: Duration = Duration::from_millis(250);
 /// A partition that cannot be fetched for this long is reported.
@@ -51,7 +50,7 @@ pub(super) struct Entry {
     is_starved: bool,
     /// The turn in which it last got something. A broker fills its answer in the order that it was asked.
     served: u64,
-    answered_at: Instant,
+    rests_until: Instant,
     trouble: Option<Trouble>,
 }
 
@@ -72,9 +71,9 @@ impl Entry {
             follows_since: None,
             shuns_followers: false,
             is_starved: false,
-            is_behind: true,
+            is_behind: false,
             served: 0,
-            answered_at: Instant::now(),
+            rests_until: Instant::now(),
             trouble: None,
         }
     }
@@ -184,7 +183,7 @@ impl Entry {
                 self.leader = None;
             }
             self.served = turn.filter(|_| state.fetched != from).unwrap_or(self.served);
-            (self.trouble, self.answered_at, state.is_answered) = (None, Instant::now(), true);
+            (self.trouble, self.rests_until, state.is_answered) = (None, Instant::now() + REST, true);
         }
         queue.arrived.notify_all();
     }
@@ -198,12 +197,11 @@ pub(super) struct Wish<'a> {
     pub(super) leader_epoch: i32,
 }
 
-/// Leaves out the quiet partitions that are to rest, and says whether there were any. `is_busy` if a partition that has no
-/// wish has a full queue.
-pub(super) fn let_rest(wishes: &mut Vec<Wish<'_>>, is_busy: bool, now: Instant) -> bool {
-    let (count, quiet) = (wishes.len(), wishes.iter().filter(|wish| !wish.entry.is_behind).count());
-    if quiet > MOST_QUIET && (is_busy || quiet < count) {
-        wishes.retain(|wish| wish.entry.is_behind || now >= wish.entry.answered_at + REST);
+/// Leaves out the quiet partitions that are to rest, and says whether there were any.
+pub(super) fn let_rest(wishes: &mut Vec<Wish<'_>>, now: Instant) -> bool {
+    let count = wishes.len();
+    if wishes.iter().filter(|wish| !wish.entry.is_behind).count() > MOST_QUIET {
+        wishes.retain(|wish| wish.entry.is_behind || now >= wish.entry.rests_until);
     }
     wishes.len() < count
 }
@@ -270,22 +268,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn many_quiet_partitions_rest_while_another_is_busy_and_only_for_a_while() {
+    fn many_quiet_partitions_rest_between_fetches() {
         let (partition, now) = (Partition::new("orders", 0), Instant::now());
         let client = super::super::tests::client_of(&[], &[]);
-        let entry = |is_behind| Entry { is_behind, answered_at: now, ..Entry::new(&client, Weak::new()) };
+        let entry = |is_behind| Entry { is_behind, rests_until: now + REST, ..Entry::new(&client, Weak::new()) };
         let (quiet, behind) = (entry(false), entry(true));
-        let asked = |quiet_ones, ones_behind, is_busy, after| {
+        let asked = |quiet_ones, ones_behind, after| {
             let entries = std::iter::repeat_n(&quiet, quiet_ones).chain(std::iter::repeat_n(&behind, ones_behind));
             let from = Cursor { offset: 0, epoch: -1 };
             let mut wishes =
                 entries.map(|entry| Wish { partition: &partition, entry, from, leader_epoch: 0 }).collect();
-            (let_rest(&mut wishes, is_busy, now + after), wishes.len())
+            (let_rest(&mut wishes, now + after), wishes.len())
         };
-        assert_eq!(asked(100, 1, false, Duration::ZERO), (true, 1));
-        assert_eq!(asked(100, 0, true, Duration::ZERO), (true, 0));
-        assert_eq!(asked(100, 1, true, REST), (false, 101));
-        assert_eq!(asked(100, 0, false, Duration::ZERO), (false, 100));
-        assert_eq!(asked(MOST_QUIET, 1, true, Duration::ZERO), (false, MOST_QUIET + 1));
+        assert_eq!(asked(100, 1, Duration::ZERO), (true, 1));
+        assert_eq!(asked(100, 0, Duration::ZERO), (true, 0));
+        assert_eq!(asked(100, 1, REST), (false, 101));
+        assert_eq!(asked(MOST_QUIET, 1, Duration::ZERO), (false, MOST_QUIET + 1));
     }
 }

@@ -191,7 +191,7 @@ impl Task {
             (ahead / 2 / self.links.len().max(brokers.len()).max(1)).clamp(*ANSWER_BYTES.start(), *ANSWER_BYTES.end());
         self.some_rest = false;
         for (wishes, must_hurry) in brokers.values_mut() {
-            if let_rest(wishes, *must_hurry, Instant::now()) {
+            if let_rest(wishes, Instant::now()) {
                 (*must_hurry, self.some_rest) = (true, true);
             }
         }

@@ -11,13 +11,11 @@ use uuid::Uuid;
 
 use super::super::budget::{Budget, Charge};
 use super::batch::{HEADER_BYTES, Header};
-
 use super::codec;
 use super::errors::Fault;
 use super::records::{Bookmark, MOST_HEADERS, Span};
 use super::split::{Piece, damaged};
 use super::unpacked::Unpacked;
-
 use crate::model::{Partition, Record};
 use crate::ports::{BatchTerms, RecordError};
 

@@ -47,10 +47,12 @@ impl TargetTopics {
         };
         let own = &self.checkpoint_topic;
         Ok(configs.keys().find_map(|name| {
-let remedy = retention::weakness(strength(own)?, strength(name)?)?;
-let message = format!("checkpoint topic {own} can lose what target topic {name} keeps, and records would then be copied twice: {remedy}");
-Some(Degradation::new(DegradedReason::StateAtRisk, message))
-}))
+            let remedy = retention::weakness(strength(own)?, strength(name)?)?;
+            let message = format!(
+                "checkpoint topic {own} can lose what target topic {name} keeps, and records would then be copied twice: {remedy}"
+            );
+            Some(Degradation::new(DegradedReason::StateAtRisk, message))
+        }))
     }
 
     /// Raises what it may of a target's settings, which it keeps up to date, and says what still falls short.

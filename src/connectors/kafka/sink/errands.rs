@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::super::cluster::{NewTopic, Right};
 use super::{KafkaSink, new_topics};
 use crate::api::{LINEAGE_TOPIC, Partitioning, has_checkpoint_name};
-use crate::model::{Finding, Origin, Problem, ProblemReason, ShardId, Slot, Stored, TopicShape, counted};
+use crate::model::{Finding, Problem, ProblemReason, ShardId, Slot, TopicShape, counted};
 use crate::ports::{Leftovers, Sink};
 
 /// A topic that the sink would write.
@@ -152,8 +152,7 @@ impl KafkaSink {
         if self.cluster.describe_one(&topic).await?.is_none() {
             return Ok(());
         }
-        let owner =
-            self.look(Slot::Origin).await?.and_then(|bytes| Origin::decode(&bytes).ok()).map(|origin| origin.id);
+        let owner = <dyn Sink>::look_at_origin(self).await?.map(|origin| origin.id);
         let has_own_name = topic == format!("penstock.{}.checkpoints", self.settings.id);
         if owner.map_or(!has_own_name, |owner| owner != self.settings.id) {
             let message = format!("topic {topic} does not hold the checkpoints of pipeline {}", self.settings.id);

@@ -3,7 +3,6 @@
 mod edges;
 mod errands;
 mod groups;
-
 mod limits;
 mod log;
 mod native;

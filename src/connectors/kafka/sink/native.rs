@@ -49,7 +49,6 @@ pub(super) struct Native {
     open_memory: Charge,
     /// When the oldest record in those was added, or earlier.
     open_since: Option<Instant>,
-
     acks: Option<Arc<Acks>>,
 }
 
@@ -65,7 +64,6 @@ impl Native {
         Ok(Self {
             outlet: Outlet::new(sender, own, &shared.targets, &shared.budget),
             client,
-
             window: Window::new(Instant::now()),
             places: BTreeMap::new(),
             topics: Vec::new(),
@@ -74,7 +72,6 @@ impl Native {
             open_memory: shared.budget.charge(0),
             shared,
             open_since: None,
-
             acks,
         })
     }

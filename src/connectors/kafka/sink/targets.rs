@@ -58,7 +58,6 @@ pub(super) struct Targets {
     /// Why one of those is not ready. It outlasts an attempt, so that the status does not flicker.
     failures: Mutex<BTreeMap<String, Problem>>,
     pub(super) dead_letters: Mutex<Option<Arc<Target>>>,
-
     attempts: Mutex<BTreeMap<Purpose, Arc<tokio::sync::Mutex<Option<Attempt>>>>>,
     providing: Semaphore,
 }
@@ -79,7 +78,6 @@ impl Targets {
             chosen: Mutex::default(),
             failures: Mutex::default(),
             dead_letters: Mutex::default(),
-
             attempts: Mutex::default(),
         }
     }

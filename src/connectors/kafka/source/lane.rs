@@ -12,7 +12,6 @@ pub struct KafkaLane {
     shard: ShardId,
     fetcher: Arc<Fetcher>,
     next: i64,
-
     finished: bool,
 }
 

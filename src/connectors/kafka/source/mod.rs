@@ -28,7 +28,6 @@ use serde_json::{Value, json};
 use self::bounds::Bounds;
 use self::group::GroupMirror;
 pub use self::lane::{KafkaBatch, KafkaLane};
-
 use self::reader::Reader;
 use self::selection::{Listing, Surroundings};
 use super::cluster::Cluster;

@@ -11,7 +11,6 @@ use tracing::warn;
 
 use super::super::cluster::Cluster;
 use super::super::lineage::LineageTopic;
-
 use super::Plan;
 use super::survey::Survey;
 use crate::api::LogEnd;

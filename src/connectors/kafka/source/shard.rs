@@ -14,7 +14,6 @@ use super::lane::KafkaLane;
 use super::lane_control::{LaneControl, SeenEnd, is_same_topic};
 use super::position::Restored;
 use super::survey::Survey;
-
 use crate::model::{
     Incident, IncidentReason, Notice, Partition, Problem, Remedies, ShardId, Skip, Skipped, TopicShape,
 };

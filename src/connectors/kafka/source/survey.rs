@@ -194,7 +194,8 @@ impl Work {
                     survey.topics.insert(topic, description);
                 }
                 Err(problem) if problem.reason == ProblemReason::TopicMissing => {
-                    let since = last.missing.get(&topic).copied().unwrap_or(began);
+                    // Not from `began`: a broker that is starting may have taken long to answer.
+                    let since = last.missing.get(&topic).copied().unwrap_or_else(Timestamp::now);
                     survey.missing.insert(topic, since);
                 }
                 Err(problem) => {

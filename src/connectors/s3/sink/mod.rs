@@ -26,7 +26,6 @@ use self::protocol::{Committer, SlotKeys, Takeover};
 use self::writer::Writer;
 use super::bucket::Bucket;
 use super::client::StoreSettings;
-
 use super::lineage::LINEAGE_NAME;
 use crate::api::{FileFormat, PathTemplate, S3SinkSpec, Secrets, as_directory};
 use crate::model::{Problem, ProblemReason, Slot, short_digest};

@@ -48,10 +48,11 @@ impl Reader {
 
     /// Compares the objects that are behind the cursor now with those that were read.
     fn verify(&mut self, Audit { tallies, newest, .. }: Audit) -> Result<Option<Skip>, Halt> {
-        if tallies == self.tallies() {
+        let counted = self.tallies();
+        if tallies == counted {
             return Ok(None);
         }
-        let (read, found): (Tally, Tally) = (self.tallies().values().sum(), tallies.values().sum());
+        let (read, found): (Tally, Tally) = (counted.values().sum(), tallies.values().sum());
         let newest: Vec<String> = newest.into_iter().rev().map(|(_, key)| key).collect();
         let message = format!(
             "objects were added, replaced or removed after their place in the listing was passed: {} were read, and there are now {}. Written most recently: {}",

@@ -70,7 +70,6 @@ struct Reading {
     /// Stands for the settings that decide where records begin. Encoding and types are not among them, so they can be mended.
     framing_id: String,
     until_millis: Option<i64>,
-
     /// What a restore takes, once that has been decided.
     pin: Option<Arc<Pin>>,
     verifies: bool,
@@ -108,7 +107,6 @@ impl S3Source {
             options: ReadOptions::of(spec, 0),
             custom_framer: None,
             until_millis: spec.restore.as_ref().and_then(|restore| restore.until).map(|until| until.as_millisecond()),
-
             pin: None,
             verifies: spec.verify.unwrap_or(true),
         };

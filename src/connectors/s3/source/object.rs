@@ -114,7 +114,8 @@ impl Reader {
             "object {} starts at offset {first}, and the backup had reached {}, so it may repeat records. A restore would leave those out; Skip reads them again",
             entry.key, previous.end
         );
-        let incident = self.remedies.incident(self.first_shard(), IncidentReason::SourceChanged, &entry.key, message);
+        let incident =
+            self.remedies.standing_incident(self.first_shard(), IncidentReason::SourceChanged, &entry.key, message);
         let skip = self.remedies.skip_each_part(incident, Skipped::default()).map_err(Halt::Incident)?;
         self.step(Some(skip), |_| {})
     }
@@ -227,7 +228,7 @@ impl Reader {
             "object {} is archived, and cannot be read until it is restored. Restore it, and reading goes on by itself. Skip leaves out this and every later archived object of the shard",
             entry.key
         );
-        let incident = self.remedies.incident(self.first_shard(), IncidentReason::ObjectArchived, "", message);
+        let incident = self.remedies.standing_incident(self.first_shard(), IncidentReason::ObjectArchived, "", message);
         let counts = Skipped { rests_of_objects: 1, ..Skipped::default() };
         let skip = self.remedies.skip_each_part(incident, counts).map_err(Halt::Incident)?;
         self.step(Some(skip), |position| finish(position, entry))

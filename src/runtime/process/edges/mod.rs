@@ -20,7 +20,6 @@ pub(crate) use self::admission::Request;
 use self::admission::Turn;
 pub(crate) use self::changes::ChangedTarget;
 use self::recorder::Recorder;
-
 pub(crate) use self::upkeep::{TargetWatch, watch_targets};
 use crate::model::{Author, Identity, Link, Origin, Place, Problem, short_digest};
 use crate::ports::{Provenance, Route, Targets};

@@ -6,20 +6,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-
 use tracing::{debug, info};
 
 use super::fingerprint;
-use crate::model::{Link, Origin, Problem, ShardId, Slot, Stored};
+use crate::model::{Link, Problem, ShardId};
 use crate::ports::{Sink, SinkSettings, Targets};
 use crate::runtime::host::Host;
 
 const ANSWER_INTERVAL: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(21);
 const POLL: Duration = Duration::from_secs(1);
-const CONCURRENT_LOOKS: usize = 16;
 
 fn key(targets: &dyn Targets, id: &str) -> String {
     format!("roll-call/{}", fingerprint(targets, id))
@@ -51,12 +48,8 @@ pub(crate) async fn is_running(
     settings: &SinkSettings,
 ) -> Result<bool, Problem> {
     let SinkSettings { id, shards, interval, .. } = settings;
-    let origin = sink.look(Slot::Origin).await?.and_then(|bytes| Origin::decode(&bytes).ok());
-    let shards = origin.map_or(*shards, |origin| origin.shards);
-    let checkpoints = || {
-        let looks = Vec::from_iter(ShardId::all(shards).map(|shard| sink.look(Slot::Shard(shard))));
-        stream::iter(looks).buffered(CONCURRENT_LOOKS).try_collect::<Vec<_>>()
-    };
+    let shards = sink.look_at_origin().await?.map_or(*shards, |origin| origin.shards);
+    let checkpoints = || sink.look_at_shards(ShardId::all(shards).collect());
     let (key, before) = (key(targets, id), checkpoints().await?);
     targets.record(vec![(key.clone(), Some(Link { proposed: Some(Timestamp::now()), ..Link::default() }))]).await?;
     let has_used_the_lineage = targets.links().await?.values().any(|link| link.author.id == *id);

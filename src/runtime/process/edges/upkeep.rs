@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use tracing::debug;
 
 use super::super::monitor::Monitor;
-
 use super::Edges;
 use crate::model::{Degradation, DegradedReason, Link, Problem, TopicShape, WrittenTargets};
 use crate::ports::{Presence, Route, Supply};

@@ -35,7 +35,6 @@ pub(super) struct Syncer {
     /// By partition, past epoch and present one.
     pub(super) epoch_ends: BTreeMap<(Partition, i32, Option<i32>), Option<i64>>,
     pub(super) source: GroupClient,
-
     pub(super) target: GroupClient,
     pub(super) known: BTreeMap<String, (Standing, Foreign)>,
     pub(super) problem: Option<String>,

@@ -20,7 +20,6 @@ pub(crate) struct Merge {
     pub(super) sweeps: Vec<Sweep>,
     /// The least name that no sweep has been planned for, unless all have been.
     pub(super) rest: Option<String>,
-
     /// What a reader in key order had restored before the merge took over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) floor: Option<Passed>,

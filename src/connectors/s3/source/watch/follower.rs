@@ -56,7 +56,6 @@ impl Start {
 struct Follower<'a> {
     reader: &'a mut Reader,
     slices: BTreeSet<Slice>,
-
     ledger: Arc<Mutex<Ledger>>,
 }
 
