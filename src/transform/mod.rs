@@ -1,7 +1,6 @@
 //! Decoding records, running VRL on them, and encoding them for the sink.
 
 mod allowance;
-
 mod csv;
 mod decode;
 mod encode;

@@ -177,7 +177,7 @@ impl Shaper {
                 records.truncate(if is_sliced { 1 } else { usize::MAX });
                 records
             }
-            None => vec![Remapped { value, is_changed: false, is_tombstone: false, envelope: Envelope::default() }],
+            None => vec![Remapped { value, is_changed: false, is_tombstone: None, envelope: Envelope::default() }],
         };
         for remapped in results {
             if encode(&decoded, &remapped)? > self.allowance.bytes || !allowance::has_room(0) {

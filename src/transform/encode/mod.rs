@@ -33,6 +33,7 @@ pub(super) struct Encoder {
     pub(super) value: PayloadFormat,
     /// Whether a string is written as JSON, or else as it is.
     quotes_strings: bool,
+    drops_tombstones: bool,
     time_from: Option<(OwnedValuePath, Option<TimeUnit>)>,
     metadata: Vec<MetadataField>,
     /// For a sink that takes rows.
@@ -62,6 +63,7 @@ impl Encoder {
                 Encoding::Text => false,
                 _ => read.value != PayloadFormat::Bytes,
             },
+            drops_tombstones: intake.drops_tombstones,
             time_from: time_from.transpose()?,
             metadata: intake.metadata.clone(),
             columns: columns.transpose().map_err(|cause| Invalid::one(&at("parquet.schema"), cause))?,
@@ -136,7 +138,9 @@ impl Encoder {
         remapped: &'v Remapped,
     ) -> Result<(Output<'a>, Option<&'v Value>), Setback> {
         let (mut output, value) = (self.envelope(decoded, &remapped.envelope)?, &remapped.value);
-        if remapped.is_tombstone || decoded.record.payload.is_none() {
+        // Where a tombstone deletes something, no program can take that away by accident.
+        let becomes_a_row = self.drops_tombstones && remapped.is_tombstone == Some(false) && !value.is_null();
+        if remapped.is_tombstone == Some(true) || (decoded.record.payload.is_none() && !becomes_a_row) {
             return Ok((output, None));
         }
         output.time = self.time_from.as_ref().map(|from| time(from, value, &decoded.verbatim)).transpose()?;

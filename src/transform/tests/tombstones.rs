@@ -83,3 +83,22 @@ fn a_dead_letter_with_no_value_is_bad_and_no_tombstone() {
     let advised = program("if %headers.\"penstock.truncated\" == \"true\" { abort }\ndel(.a)");
     assert!(apply(&advised, &letter).unwrap().is_empty());
 }
+
+#[test]
+fn a_tombstone_becomes_a_row_only_when_asked_and_only_where_it_would_be_left_out() {
+    let revive = r#"if . == null { %tombstone = false; . = {"deleted": true} }"#;
+    let parquet = json!({"format": "Parquet", "parquet": {"schema": [{"name": "deleted", "type": "boolean"}]}});
+    for (vrl, files, expected) in [
+        (revive, parquet.clone(), r#"{"deleted":true}"#),
+        (revive, json!({"format": "Ndjson"}), r#"{"deleted":true}"#),
+        (revive, json!({"format": "Envelope"}), "(none)"),
+        (revive, Value::Null, "(none)"),
+        (".deleted = true", parquet.clone(), "(none)"),
+        ("%tombstone = false", parquet, "(none)"),
+    ] {
+        let shaper = shaper(json!({}), json!({"vrl": vrl, "runOnTombstones": true}), files.clone()).unwrap().unwrap();
+        let outputs = apply(&shaper, &keyed(None)).unwrap();
+        let values = Vec::from_iter(outputs.iter().map(|output| text(output.record.payload.as_deref())));
+        assert_eq!(values, [expected], "{vrl} into {files}");
+    }
+}

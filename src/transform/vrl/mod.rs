@@ -77,7 +77,8 @@ pub(super) struct Run {
 pub(super) struct Remapped {
     pub(super) value: Value,
     pub(super) is_changed: bool,
-    pub(super) is_tombstone: bool,
+    /// What the program has set `%tombstone` to.
+    pub(super) is_tombstone: Option<bool>,
     pub(super) envelope: Envelope,
 }
 

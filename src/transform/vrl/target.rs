@@ -75,7 +75,7 @@ impl Target {
         {
             // As most programs leave it.
             let (value, is_changed, envelope) = (self.inner.value, self.is_changed, Envelope::default());
-            return Ok(vec![Remapped { value, is_changed, is_tombstone: false, envelope }]);
+            return Ok(vec![Remapped { value, is_changed, is_tombstone: None, envelope }]);
         }
         let mut take = |name: &str, is_set: bool| is_set.then(|| metadata.remove(name).unwrap_or(Value::Null));
         let shared = Envelope {
@@ -88,7 +88,7 @@ impl Target {
             None | Some(Value::Null) => Ok(None),
             Some(value) => value.as_boolean().map(Some).ok_or_else(|| format!("%{name} must be a boolean")),
         };
-        let (is_tombstone, splits) = (flag("tombstone")? == Some(true), flag("split")?.unwrap_or(!self.was_an_array));
+        let (is_tombstone, splits) = (flag("tombstone")?, flag("split")?.unwrap_or(!self.was_an_array));
         let (values, is_changed) = match self.inner.value {
             Value::Array(values) if splits => (values, true),
             value => (vec![value], self.is_changed),
