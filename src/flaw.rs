@@ -13,6 +13,7 @@ pub(crate) enum Flaw {
     WritesBeforeItsLink,
     ReshardsWithoutFinals,
     ForgetsItsRewinds,
+    RetriesBlindly,
 }
 
 thread_local! {

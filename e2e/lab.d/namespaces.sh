@@ -36,7 +36,7 @@ for file in hosts resolv.conf; do [ ! -e "/etc/$file" ] || mount --bind "$STATE/
 
 "$PARTS/environment.sh" "$PARTS/certificates.sh"
 parts=()
-for part in kubernetes kafka minio registry; do
+for part in kubernetes kafka minio registry iceberg; do
   "$PARTS/environment.sh" "$PARTS/$part.sh" &
   parts+=($!)
 done

@@ -28,9 +28,10 @@ init_pid() {
 
 running() { [ -e "$STATE/ready" ] && init_pid >/dev/null; }
 
-# jars NAME GROUP:ARTIFACT:VERSION[:alone]... fills $CACHE/NAME/libs. `alone` leaves out an artifact's dependencies.
+# jars NAME GROUP:ARTIFACT:VERSION[:alone|:tests]... fills $CACHE/NAME/libs. `alone` leaves out an artifact's dependencies,
+# and `tests` takes its jar of tests.
 jars() {
-  local home=$CACHE/$1 artifact group name version alone
+  local home=$CACHE/$1 artifact group name version variant
   shift
   [ "$(cat "$home/pins" 2>/dev/null)" != "$*" ] || return 0
   say "installing $*"
@@ -40,15 +41,26 @@ jars() {
     echo '<project><modelVersion>4.0.0</modelVersion><groupId>lab</groupId><artifactId>jars</artifactId><version>1</version>'
     echo '<dependencies>'
     for artifact; do
-      IFS=: read -r group name version alone <<<"$artifact"
+      IFS=: read -r group name version variant <<<"$artifact"
       echo "<dependency><groupId>$group</groupId><artifactId>$name</artifactId><version>$version</version>"
-      [ -z "$alone" ] || echo '<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>'
+      [ "$variant" != tests ] || echo '<classifier>tests</classifier>'
+      [ "$variant" != alone ] || echo '<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>'
       echo '</dependency>'
     done
     echo '</dependencies></project>'
   } >"$home/pom.xml"
   mvn -q -B -f "$home/pom.xml" dependency:copy-dependencies -DoutputDirectory=libs -DincludeScope=runtime
   echo "$*" >"$home/pins"
+}
+
+# compile CLASSES LIBRARIES SOURCE...
+compile() {
+  local digest
+  digest=$(cat "${@:3}" | sha256sum)
+  [ "$(cat "$1/digest" 2>/dev/null)" != "$digest" ] || return 0
+  rm -rf "$1"
+  javac -proc:none -cp "$2/*" -d "$1" "${@:3}"
+  echo "$digest" >"$1/digest"
 }
 
 # daemon LOG COMMAND...

@@ -56,6 +56,9 @@ fi
 kafka=$CACHE/kafka
 jars kafka org.apache.kafka:kafka_2.13:4.4.0 org.apache.kafka:kafka-tools:4.4.0 "$LOGGER"
 for old in 2.7.2 3.7.2; do jars "kafka-$old" "org.apache.kafka:kafka_2.13:$old" "$LOGGER"; done
+jars iceberg org.apache.iceberg:iceberg-{core,data,parquet,orc,aws,aws-bundle}:1.12.0 org.apache.iceberg:iceberg-core:1.12.0:tests \
+  org.eclipse.jetty.ee10:jetty-ee10-servlet:12.1.12 org.xerial:sqlite-jdbc:3.53.2.1 org.slf4j:slf4j-simple:2.0.18 \
+  org.apache.hadoop:hadoop-client-{api,runtime}:3.4.3 com.fasterxml.jackson.core:jackson-databind:2.21.7
 
 registry=$CACHE/registry
 if [ "$(cat "$registry/pins" 2>/dev/null)" != "$REGISTRY" ]; then
@@ -78,8 +81,5 @@ if ! cmp -s "$requirements" "$PYTHON_HOME/pins"; then
   cp "$requirements" "$PYTHON_HOME/pins"
 fi
 
-digest=$(cat "$ROOT"/e2e/witness/*.java | sha256sum)
-if [ "$(cat "$kafka/witness/digest" 2>/dev/null)" != "$digest" ]; then
-  javac -proc:none -cp "$kafka/libs/*" -d "$kafka/witness" "$ROOT"/e2e/witness/*.java
-  echo "$digest" >"$kafka/witness/digest"
-fi
+compile "$kafka/witness" "$kafka/libs" "$ROOT"/e2e/witness/*.java
+compile "$CACHE/iceberg/classes" "$CACHE/iceberg/libs" "$ROOT"/e2e/iceberg/*.java

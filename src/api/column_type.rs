@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use crate::model::{Column, ColumnType, DECIMAL_DIGITS, TimeUnit};
 
 const DEEPEST: usize = 16;
+const UNITS: [(&str, TimeUnit); 4] =
+    [("s", TimeUnit::Seconds), ("ms", TimeUnit::Millis), ("us", TimeUnit::Micros), ("ns", TimeUnit::Nanos)];
 const NAMES: &str = "string, bytes, boolean, int32, int64, uint64, float, double, decimal(p,s), date, time, timestamp, \
                      localtimestamp, json, list<…>, map<string, …> or struct<name: …>";
 
@@ -12,6 +14,35 @@ pub(super) fn parse(text: &str) -> Result<ColumnType, String> {
     let mut rest = Rest(text);
     let kind = rest.kind(0)?;
     if rest.0.trim().is_empty() { Ok(kind) } else { Err(rest.expected("the end")) }
+}
+
+/// The text that [`parse`] reads as this type. One that it cannot name is `json`.
+pub(super) fn spell(kind: &ColumnType) -> String {
+    spell_within(kind, DEEPEST)
+}
+
+fn spell_within(kind: &ColumnType, levels: usize) -> String {
+    let inner = |kind| spell_within(kind, levels - 1);
+    let field = |Column { name, kind, .. }: &Column| match name.chars().all(is_in_a_word) {
+        true => format!("{name}: {}", spell_within(kind, levels - 1)),
+        false => format!("\"{name}\": {}", spell_within(kind, levels - 1)),
+    };
+    match kind {
+        ColumnType::List(item) if levels > 0 => format!("list<{}>", inner(item)),
+        ColumnType::Map(item) if levels > 0 => format!("map<string, {}>", inner(item)),
+        ColumnType::Struct(fields) if levels > 0 && fields.iter().all(|field| !field.name.contains('"')) => {
+            format!("struct<{}>", Vec::from_iter(fields.iter().map(field)).join(", "))
+        }
+        ColumnType::List(_) | ColumnType::Map(_) | ColumnType::Struct(_) => "json".to_owned(),
+        ColumnType::Timestamp { unit: Some(unit), .. } => {
+            format!("{kind}({})", UNITS.iter().find(|(_, named)| named == unit).map_or("", |(name, _)| name))
+        }
+        plain => plain.to_string(),
+    }
+}
+
+fn is_in_a_word(letter: char) -> bool {
+    letter.is_alphanumeric() || "_-$@".contains(letter)
 }
 
 /// The text that has not been read yet.
@@ -35,7 +66,7 @@ impl<'a> Rest<'a> {
 
     fn word(&mut self) -> &'a str {
         let text = self.0.trim_start();
-        let end = text.find(|letter: char| !letter.is_alphanumeric() && !"_-$@".contains(letter));
+        let end = text.find(|letter: char| !is_in_a_word(letter));
         let (word, rest) = text.split_at(end.unwrap_or(text.len()));
         self.0 = rest;
         word
@@ -79,13 +110,9 @@ impl<'a> Rest<'a> {
         if !self.take('(') {
             return Ok(None);
         }
-        let unit = match self.word() {
-            "s" => TimeUnit::Seconds,
-            "ms" => TimeUnit::Millis,
-            "us" => TimeUnit::Micros,
-            "ns" => TimeUnit::Nanos,
-            _ => return Err("a timestamp's unit is s, ms, us or ns".to_owned()),
-        };
+        let word = self.word();
+        let (_, unit) =
+            UNITS.into_iter().find(|(name, _)| *name == word).ok_or("a timestamp's unit is s, ms, us or ns")?;
         self.require(')').map(|()| Some(unit))
     }
 
@@ -152,6 +179,12 @@ mod tests {
             parse(" MAP< string,struct<\"unit price\":list<decimal( 18 , 2 )>,\n at timestamp(ms) > > "),
             Ok(ColumnType::Map(Box::new(ColumnType::Struct(fields))))
         );
+    }
+
+    #[test]
+    fn a_type_is_spelt_as_it_is_read() {
+        let text = r#"struct<"a b": list<decimal(18,2)>, c: map<string, localtimestamp(us)>, d: uint64, e: json>"#;
+        assert_eq!(spell(&parse(text).unwrap()), text);
     }
 
     #[test]

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    FileFormat, KafkaSinkSpec, MetadataField, ParquetOptions, PipelineSpec, S3SinkSpec, SchemaRegistry, TimeFrom,
+    FileFormat, IcebergSinkSpec, KafkaSinkSpec, MetadataField, ParquetOptions, PartitionTerm, PipelineSpec, S3SinkSpec,
+    SchemaRegistry, TimeFrom, UnknownFields,
 };
 
 /// How a key or a value is written.
@@ -51,6 +52,12 @@ pub(crate) struct Intake {
     pub(crate) section: &'static str,
     pub(crate) encoding: Encoding,
     pub(crate) time_from: Option<TimeFrom>,
+    /// The paths of the fields that a record is filed under.
+    pub(crate) path_fields: Vec<String>,
+    /// Rows go to tables, which have one set of columns each, and not to files that each have their own.
+    pub(crate) has_tables: bool,
+    /// The columns that must be times, since tables are partitioned by their days or the like.
+    pub(crate) time_columns: Vec<Vec<String>>,
     pub(crate) metadata: Vec<MetadataField>,
     pub(crate) drops_tombstones: bool,
     /// Why a program may not set `%topic`, if it may not. It reads on from "it sets %topic, ".
@@ -86,7 +93,7 @@ impl Intake {
         match &self.encoding {
             Encoding::Rows(_) => true,
             Encoding::Registry(output) => output.value.is_some(),
-            _ => self.time_from.is_some() || !self.metadata.is_empty(),
+            _ => self.time_from.is_some() || !self.metadata.is_empty() || !self.path_fields.is_empty(),
         }
     }
 
@@ -111,6 +118,7 @@ impl Intake {
         let no_topics = "which needs {topic} in spec.sink.s3.path, and a format other than Envelope";
         Self {
             section: "spec.sink.s3",
+            path_fields: sink.path().iter().flat_map(|path| path.fields()).map(str::to_owned).collect(),
             drops_tombstones: !sink.is_envelope(),
             fixed_topic: (!has_topics).then_some(no_topics),
             fixed_timestamp: sink.is_envelope().then_some("but a backup in Envelope files keeps the source's"),
@@ -122,6 +130,24 @@ impl Intake {
             },
             time_from: sink.time_from,
             metadata: sink.metadata_fields,
+            ..Self::default()
+        }
+    }
+
+    fn of_tables(sink: IcebergSinkSpec) -> Self {
+        let times = sink.partition_terms().into_iter().filter(PartitionTerm::needs_a_time);
+        Self {
+            section: "spec.sink.iceberg",
+            drops_tombstones: true,
+            has_tables: true,
+            time_columns: times.map(|term| term.path).collect(),
+            fixed_topic: (!sink.table.contains("{topic}")).then_some("which needs {topic} in spec.sink.iceberg.table"),
+            encoding: Encoding::Rows(ParquetOptions {
+                schema: Some(sink.schema).filter(|schema| !schema.is_empty()),
+                unknown_fields: sink.unknown_fields.or(Some(UnknownFields::Add)),
+            }),
+            metadata: sink.metadata_fields,
+            ..Self::default()
         }
     }
 }
@@ -129,6 +155,11 @@ impl Intake {
 impl PipelineSpec {
     pub(crate) fn intake(&self) -> Intake {
         let sink = self.sink_for_worker();
-        sink.kafka.as_ref().map(Intake::of_topics).or(sink.s3.map(Intake::of_files)).unwrap_or_default()
+        sink.kafka
+            .as_ref()
+            .map(Intake::of_topics)
+            .or(sink.s3.map(Intake::of_files))
+            .or(sink.iceberg.map(Intake::of_tables))
+            .unwrap_or_default()
     }
 }

@@ -5,9 +5,11 @@ mod column_type;
 mod control;
 mod csv;
 mod groups;
+mod iceberg;
 mod intake;
 mod kafka;
 mod manifest;
+mod partition_term;
 mod path;
 mod pipeline;
 mod pod;
@@ -24,6 +26,7 @@ pub use control::{AutoscaleSpec, DataLossAction, OnDataLoss, RecoverSpec, Rewind
 pub use csv::{CsvOptions, DecimalMark};
 pub(crate) use groups::GroupSelection;
 pub use groups::{GroupStatus, SyncGroups, SyncGroupsStatus};
+pub use iceberg::{CatalogSpec, IcebergSinkSpec, OAuthClient, SigV4, Upkeep};
 pub(crate) use intake::{Encoding, Intake, RegistryIntake};
 pub use intake::{OutputFormat, OutputSpec, SchemaKind};
 pub use kafka::{
@@ -33,6 +36,7 @@ pub use kafka::{
 pub(crate) use kafka::{KafkaConnection, TopicSelection};
 pub(crate) use kafka::{LINEAGE_TOPIC, chosen_target, has_checkpoint_name, target_of};
 pub use manifest::{ManifestError, parse_manifest, parse_spec};
+pub(crate) use partition_term::{PartitionTerm, PartitionTransform};
 pub(crate) use path::PathTemplate;
 pub(crate) use pipeline::USUAL_SHARDS;
 pub use pipeline::{CheckpointSpec, LimitsSpec, Pipeline, PipelineSpec, SinkSpec, SourceSpec, StdoutSpec, crd};
@@ -42,7 +46,7 @@ pub(crate) use revision::{INSPECT_ANNOTATION, Revision, WorkerLayout};
 pub(crate) use s3::as_directory;
 pub use s3::{
     AssumeRole, Encryption, FileCompression, FileFormat, Restore, S3Credentials, S3SinkSpec, S3SourceSpec, S3Tls,
-    SplitBy, TextEncoding, Watch,
+    SplitBy, TableStore, TextEncoding, Watch,
 };
 pub(crate) use s3::{S3Connection, STATE_DIRECTORY, glob_set};
 pub use sasl::{Sasl, SaslMechanism};

@@ -14,7 +14,16 @@ enum Piece {
     Topic,
     Partition,
     Time(char),
+    /// A path into the value.
+    Field(String),
 }
+
+/// Where Hive files a null, and an empty string.
+const NULL_DIRECTORY: &str = "__HIVE_DEFAULT_PARTITION__";
+/// Beside control characters.
+const HIVE_ESCAPES: &str = "\"#%'*/:=?\\{[]^";
+/// For all of a record's values together, once they are escaped. A key has at most 1,024 bytes.
+const LONGEST_VALUES_BYTES: usize = 255;
 
 /// Such as `{topic}/dt=%Y-%m-%d/`. It is empty, or ends with a slash.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,11 +46,14 @@ impl PathTemplate {
             let (piece, length) = match field.as_bytes() {
                 _ if field.starts_with("{topic}") => (Piece::Topic, "{topic}".len()),
                 _ if field.starts_with("{partition}") => (Piece::Partition, "{partition}".len()),
+                [b'{', b'.', ..] if let Some(end) = field.find('}') => {
+                    (Piece::Field(field[1..end].to_owned()), end + 1)
+                }
                 [b'%', b'%', ..] => (Piece::Text("%".to_owned()), 2),
                 [b'%', unit @ (b'Y' | b'm' | b'd' | b'j' | b'H' | b'M'), ..] => (Piece::Time(char::from(*unit)), 2),
                 _ => {
                     return Err(format!(
-                        "`{field}` starts with none of {{topic}}, {{partition}}, %Y, %m, %d, %j, %H, %M and %%"
+                        "`{field}` starts with none of {{topic}}, {{partition}}, {{.field}}, %Y, %m, %d, %j, %H, %M and %%"
                     ));
                 }
             };
@@ -80,23 +92,53 @@ impl PathTemplate {
         self.0.contains(&Piece::Topic)
     }
 
+    /// The paths that it names, such as `.country`.
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|piece| if let Piece::Field(path) = piece { Some(path.as_str()) } else { None })
+    }
+
+    /// The error says why a record cannot be filed under these values of the fields.
+    pub(crate) fn check_values(values: &[Option<String>]) -> Result<(), String> {
+        let mut escaped = String::new();
+        values
+            .iter()
+            .try_for_each(|value| escape(value.as_deref(), &mut escaped))
+            .map_err(|error| error.to_string())?;
+        match escaped.len() {
+            0..=LONGEST_VALUES_BYTES => Ok(()),
+            bytes => Err(format!(
+                "the fields that path names have {bytes} bytes, and a key has room for {LONGEST_VALUES_BYTES}"
+            )),
+        }
+    }
+
     /// As [`render`](Self::render), for the output's own topic and time where it has them. With no time, it is `now`.
     pub(crate) fn render_for(&self, output: &Output<'_>, now: Timestamp, directory: &mut String) {
-        let Output { record, topic, time, .. } = output;
+        let Output { record, time, path_values, .. } = output;
         let millis = time.or(record.timestamp.filter(|millis| *millis >= 0));
         let time = millis.and_then(|millis| Timestamp::from_millisecond(millis).ok()).unwrap_or(now);
-        self.render(topic.as_deref().unwrap_or(record.topic), record.partition, time, directory);
+        self.render_with((output.destination(), record.partition, time), path_values, directory);
     }
 
     /// Appends a record's directory. Time is in UTC.
     pub fn render(&self, topic: &str, partition: i32, time: Timestamp, directory: &mut String) {
-        let time = Offset::UTC.to_datetime(time);
+        self.render_with((topic, partition, time), &[], directory);
+    }
+
+    fn render_with(
+        &self,
+        (topic, partition, time): (&str, i32, Timestamp),
+        values: &[Option<String>],
+        directory: &mut String,
+    ) {
+        let (time, mut values) = (Offset::UTC.to_datetime(time), values.iter());
         for piece in &self.0 {
             let _ = match piece {
                 Piece::Text(text) => directory.write_str(text),
                 // A topic may be named like the state's directory, and readers pass that over.
                 Piece::Topic if topic == STATE_DIRECTORY => write!(directory, "{topic}~"),
                 Piece::Topic => directory.write_str(topic),
+                Piece::Field(_) => escape(values.next().and_then(Option::as_deref), directory),
                 Piece::Partition => write!(directory, "{partition}"),
                 Piece::Time('Y') => write!(directory, "{:04}", time.year()),
                 Piece::Time('m') => write!(directory, "{:02}", time.month()),
@@ -107,6 +149,17 @@ impl PathTemplate {
             };
         }
     }
+}
+
+/// As Hive does. So is a first character that could hide a directory from readers, lead out of one, or pass for a null.
+fn escape(value: Option<&str>, directory: &mut String) -> std::fmt::Result {
+    let Some(value) = value.filter(|value| !value.is_empty()) else { return directory.write_str(NULL_DIRECTORY) };
+    value.char_indices().try_for_each(|(place, letter)| {
+        match letter.is_ascii_control() || HIVE_ESCAPES.contains(letter) || (place == 0 && "._".contains(letter)) {
+            true => write!(directory, "%{:02X}", u32::from(letter)),
+            false => directory.write_char(letter),
+        }
+    })
 }
 
 #[cfg(test)]
@@ -132,6 +185,25 @@ mod tests {
         );
         assert_eq!(render("{topic}/", "%Y{partition}"), "%Y{partition}/");
         assert_eq!(render("", "orders"), "");
+    }
+
+    #[test]
+    fn a_fields_value_is_escaped_as_hive_does_and_never_leaves_its_directory() {
+        for (value, expected) in [
+            (Some("São Tomé"), "São Tomé"),
+            (Some("a/b=c%\n:"), "a%2Fb%3Dc%25%0A%3A"),
+            (Some(".."), "%2E."),
+            (Some("_penstock"), "%5Fpenstock"),
+            (Some(NULL_DIRECTORY), "%5F_HIVE_DEFAULT_PARTITION__"),
+            (Some(""), NULL_DIRECTORY),
+            (None, NULL_DIRECTORY),
+        ] {
+            let mut output = Output::from(crate::model::Record::default());
+            output.path_values = vec![value.map(str::to_owned), Some("7".to_owned())];
+            let mut directory = String::new();
+            PathTemplate::parse("{.a}/n={.b.c}").unwrap().render_for(&output, Timestamp::UNIX_EPOCH, &mut directory);
+            assert_eq!(directory, format!("{expected}/n=7/"));
+        }
     }
 
     #[test]

@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    AutoscaleSpec, ByteSize, DataLossAction, KafkaSinkSpec, KafkaSourceSpec, OnBadRecord, OnDataLoss, PipelineStatus,
-    PodOptions, RecoverSpec, RewindSpec, S3SinkSpec, S3SourceSpec, SecretKeyRef, Span, TransformSpec, fixed, one_of,
+    AutoscaleSpec, ByteSize, DataLossAction, IcebergSinkSpec, KafkaSinkSpec, KafkaSourceSpec, OnBadRecord, OnDataLoss,
+    PipelineStatus, PodOptions, RecoverSpec, RewindSpec, S3SinkSpec, S3SourceSpec, SecretKeyRef, Span, TransformSpec,
+    fixed, one_of,
 };
 use crate::model::{Directives, MOST_SHARDS, Recovery, Rewind};
 
@@ -122,7 +123,7 @@ pub struct SourceSpec {
 /// Exactly one sink.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(extend("x-kubernetes-validations" = [one_of(&["kafka", "s3", "stdout"])]))]
+#[schemars(extend("x-kubernetes-validations" = [one_of(&["kafka", "s3", "iceberg", "stdout"])]))]
 pub struct SinkSpec {
     /// Writes Kafka topics, in transactions.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -130,9 +131,19 @@ pub struct SinkSpec {
     /// Writes files to a bucket.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub s3: Option<S3SinkSpec>,
+    /// Appends to Apache Iceberg tables.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iceberg: Option<IcebergSinkSpec>,
     /// Prints each record as a line of JSON. It keeps no progress, so a restart prints records again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdout: Option<StdoutSpec>,
+}
+
+impl SinkSpec {
+    /// The bucket that holds the checkpoints, as a sink of files.
+    pub(crate) fn files(&self) -> Option<S3SinkSpec> {
+        self.s3.clone().or_else(|| self.iceberg.as_ref().map(IcebergSinkSpec::files))
+    }
 }
 
 /// The `stdout` sink has no settings: write `stdout: {}`.
@@ -144,8 +155,8 @@ pub struct StdoutSpec {}
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CheckpointSpec {
-    /// The time between commits, from 10ms to 10m, or to 24h for S3. Readers see output about this much later.
-    /// Default: 1s, or 5m for S3.
+    /// The time between commits, from 10ms to 10m, or to 24h for S3 and Iceberg. Readers see output about this much later.
+    /// Default: 1s, or 5m for S3 and Iceberg.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Span>,
 }
@@ -173,7 +184,7 @@ impl PipelineSpec {
 
     /// Whether partitions share files, so that each shard makes files of its own.
     pub(crate) fn shares_files(&self) -> bool {
-        self.sink.s3.as_ref().is_some_and(|sink| !sink.is_envelope())
+        self.sink.files().is_some_and(|sink| !sink.is_envelope())
     }
 
     pub(crate) fn bytes_per_second(&self) -> Option<u64> {
@@ -185,7 +196,7 @@ impl PipelineSpec {
         self.checkpoint
             .as_ref()
             .and_then(|checkpoint| checkpoint.interval)
-            .map_or(Duration::from_secs(if self.sink.s3.is_some() { 300 } else { 1 }), |span| span.0)
+            .map_or(Duration::from_secs(if self.sink.files().is_some() { 300 } else { 1 }), |span| span.0)
     }
 
     /// What the pipeline is told to do once, and what to skip unasked.

@@ -19,6 +19,8 @@ pub const STATE_DIRECTORY: &str = "_penstock";
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct S3Connection<'a> {
+    /// Where they stand in the spec.
+    pub section: &'static str,
     pub bucket: &'a str,
     pub region: Option<&'a str>,
     pub endpoint: Option<&'a str>,
@@ -30,7 +32,7 @@ pub struct S3Connection<'a> {
 
 /// As `kafka_section`.
 macro_rules! s3_section {
-    ($(#[$attribute:meta])* $name:ident { $($fields:tt)* }) => {
+    ($(#[$attribute:meta])* $name:ident in $section:literal { $($fields:tt)* }) => {
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(rename_all = "camelCase", deny_unknown_fields)]
         $(#[$attribute])*
@@ -67,6 +69,7 @@ macro_rules! s3_section {
             /// How to reach the bucket.
             pub(crate) fn connection(&self) -> S3Connection<'_> {
                 S3Connection {
+                    section: $section,
                     bucket: &self.bucket,
                     region: self.region.as_deref(),
                     endpoint: self.endpoint.as_deref(),
@@ -76,11 +79,6 @@ macro_rules! s3_section {
                     assume_role: self.assume_role.as_ref(),
                 }
             }
-
-            /// Whether the files are `Envelope` files.
-            pub(crate) fn is_envelope(&self) -> bool {
-                self.format == Some(FileFormat::Envelope)
-            }
         }
     };
 }
@@ -88,7 +86,7 @@ macro_rules! s3_section {
 s3_section! {
     /// Reads every object under a prefix once, and then ends, unless it has `watch`.
     #[schemars(extend("x-kubernetes-validations" = (["bucket", "prefix", "include", "exclude", "splitBy", "restore", "watch"].map(fixed))))]
-    S3SourceSpec {
+    S3SourceSpec in "spec.source.s3" {
         /// How objects are cut into records. Compression is told from the bytes. Default: `Ndjson`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub format: Option<FileFormat>,
@@ -139,7 +137,7 @@ s3_section! {
 s3_section! {
     /// Writes files to a bucket. A file appears whole, and only after it has been committed.
     #[schemars(extend("x-kubernetes-validations" = (["bucket", "prefix", "stagingPrefix"].map(fixed))))]
-    S3SinkSpec {
+    S3SinkSpec in "spec.sink.s3" {
         /// `Ndjson` and `Lines` have each value on a line. `Envelope` has whole Kafka records, and `Parquet` columns.
         /// Default: `Ndjson`.
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -147,8 +145,9 @@ s3_section! {
         /// The files' compression. `Snappy` is for `Parquet` only. Default: `Zstd`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub compression: Option<FileCompression>,
-        /// A file's directory, after the prefix. It takes `{topic}`, `{partition}` and the record's time in UTC: `%Y`, `%m`,
-        /// `%d`, `%j`, `%H`, `%M`. Not for `Envelope`. Default: `{topic}/`, or none if the source is a bucket of plain files.
+        /// A file's directory, after the prefix. It takes `{topic}`, `{partition}`, a field such as `{.country}`, and the
+        /// record's time in UTC: `%Y`, `%m`, `%d`, `%j`, `%H`, `%M`. Not for `Envelope`.
+        /// Default: `{topic}/`, or none if the source is a bucket of plain files.
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(length(max = 160))]
         pub path: Option<String>,
@@ -172,6 +171,16 @@ s3_section! {
         #[serde(skip_serializing_if = "Option::is_none")]
         pub storage_class: Option<String>,
         /// Asks for server-side encryption of all that is written. `encryption: {}` uses the store's own keys.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub encryption: Option<Encryption>,
+    }
+}
+
+s3_section! {
+    /// Holds the checkpoints and dead letters. Its login also writes the tables' files, unless the catalog vends one.
+    #[schemars(extend("x-kubernetes-validations" = (["bucket", "prefix"].map(fixed))))]
+    TableStore in "spec.sink.iceberg.store" {
+        /// Asks for server-side encryption of all that this login writes. `encryption: {}` uses the store's own keys.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub encryption: Option<Encryption>,
     }
@@ -313,6 +322,11 @@ pub enum TextEncoding {
 }
 
 impl S3SourceSpec {
+    /// Whether the files are `Envelope` files.
+    pub(crate) fn is_envelope(&self) -> bool {
+        self.format == Some(FileFormat::Envelope)
+    }
+
     /// What the keys to read start with. A backup's prefix is a directory, as it was for the sink that wrote it.
     pub(crate) fn key_prefix(&self) -> String {
         let prefix = self.prefix.as_deref().unwrap_or_default();
@@ -325,7 +339,34 @@ impl S3SourceSpec {
     }
 }
 
+impl TableStore {
+    /// As a sink that is given only checkpoints and dead letters.
+    pub(crate) fn as_sink(&self) -> S3SinkSpec {
+        let Self { bucket, prefix, region, endpoint, path_style, tls, credentials, assume_role, encryption } =
+            self.clone();
+        let format = Some(FileFormat::Parquet);
+        S3SinkSpec {
+            bucket,
+            prefix,
+            region,
+            endpoint,
+            path_style,
+            tls,
+            credentials,
+            assume_role,
+            encryption,
+            format,
+            ..S3SinkSpec::default()
+        }
+    }
+}
+
 impl S3SinkSpec {
+    /// Whether the files are `Envelope` files.
+    pub(crate) fn is_envelope(&self) -> bool {
+        self.format == Some(FileFormat::Envelope)
+    }
+
     /// The prefix, as a directory.
     pub(crate) fn directory(&self) -> String {
         as_directory(self.prefix.as_deref().unwrap_or_default())

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::units::scalar_map;
-use super::{KafkaTls, Secret, TextValue, rule};
+use super::{KafkaTls, OAuthClient, Secret, TextValue, rule};
 
 /// A SASL login. Each mechanism takes only its own fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -63,6 +63,20 @@ pub struct Sasl {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), pattern(r"^[a-z0-9-]+$"))]
     pub region: Option<String>,
+}
+
+impl Sasl {
+    pub(crate) fn oauth_client(&self) -> Option<OAuthClient> {
+        let Self { token_endpoint, token_endpoint_tls, client_id, client_secret, scope, audience, .. } = self.clone();
+        Some(OAuthClient {
+            token_endpoint,
+            token_endpoint_tls,
+            client_id: client_id?,
+            client_secret: client_secret?,
+            scope,
+            audience,
+        })
+    }
 }
 
 /// A SASL mechanism.

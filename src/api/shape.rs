@@ -40,7 +40,7 @@ pub struct OnBadRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 249))]
     pub topic: Option<String>,
-    /// The directory of an S3 sink's dead letters, from the root of its bucket. They are `Envelope` files.
+    /// The directory of an S3 or Iceberg sink's dead letters, from the root of its bucket. They are `Envelope` files.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512))]
     pub prefix: Option<String>,
@@ -177,12 +177,13 @@ impl MetadataField {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ParquetOptions {
-    /// The columns. Default: those of each record's Avro or Protobuf schema, or of its CSV file.
+    /// The columns. Default: those of each record's schema or CSV file, or else inferred from its JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = MOST_COLUMNS))]
     pub schema: Option<Vec<ColumnSpec>>,
     /// What becomes of a field that has no column. `Drop` leaves it out, and counts it. `Refuse` makes its record bad.
-    /// Default: the record halts, whatever `onBadRecord` says.
+    /// `Rescue` keeps it in the column `_rescued`, and `Add` gives it a column. Default: `Add` for JSON with no `schema`; or
+    /// else the record halts, whatever `onBadRecord` says.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unknown_fields: Option<UnknownFields>,
 }
@@ -194,6 +195,8 @@ pub struct ParquetOptions {
 pub enum UnknownFields {
     Drop,
     Refuse,
+    Rescue,
+    Add,
 }
 
 /// One column.
@@ -214,9 +217,14 @@ pub struct ColumnSpec {
 }
 
 impl ColumnSpec {
+    pub(crate) fn of(column: &Column) -> Self {
+        let kind = super::column_type::spell(&column.kind);
+        Self { name: column.name.clone(), kind, required: column.required.then_some(true) }
+    }
+
     pub(crate) fn column(&self) -> Result<Column, String> {
         let kind = super::column_type::parse(&self.kind)?;
-        Ok(Column { name: self.name.clone(), kind, required: self.required.unwrap_or(false) })
+        Ok(Column { required: self.required.unwrap_or(false), ..Column::new(&self.name, kind) })
     }
 }
 

@@ -206,9 +206,12 @@ pub struct SkippedStatus {
     /// Objects whose rest could not be read, and was skipped or made a dead letter. How many records that was is unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rests_of_objects: Option<u64>,
-    /// Fields that had no column, and that `parquet.unknownFields: Drop` left out.
+    /// Fields that had no column, and that `unknownFields: Drop` left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fields: Option<u64>,
+    /// Values that fit no column, and were kept in the column `_rescued`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rescued_values: Option<u64>,
 }
 
 /// One shard.

@@ -3,6 +3,7 @@
 mod control;
 mod csv;
 mod groups;
+mod iceberg;
 mod s3;
 mod sasl;
 mod shape;
@@ -144,7 +145,7 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
     found.within(
         "spec.checkpoint.interval",
         Some(Span(spec.interval())),
-        if spec.sink.s3.is_some() { &FILE_INTERVALS } else { &INTERVALS },
+        if spec.sink.files().is_some() { &FILE_INTERVALS } else { &INTERVALS },
     );
     found.within("spec.limits.bufferBytes", Some(ByteSize(spec.buffer_bytes())), &BUFFER_SIZES);
     found.within("spec.limits.recordBytes", Some(ByteSize(spec.record_bytes())), &RECORD_SIZES);
@@ -152,7 +153,12 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
     found.one_of("spec.source", &[("kafka", spec.source.kafka.is_some()), ("s3", spec.source.s3.is_some())]);
     found.one_of(
         "spec.sink",
-        &[("kafka", spec.sink.kafka.is_some()), ("s3", spec.sink.s3.is_some()), ("stdout", spec.sink.stdout.is_some())],
+        &[
+            ("kafka", spec.sink.kafka.is_some()),
+            ("s3", spec.sink.s3.is_some()),
+            ("iceberg", spec.sink.iceberg.is_some()),
+            ("stdout", spec.sink.stdout.is_some()),
+        ],
     );
     let (secrets, config_maps) = (spec.secret_refs(), spec.config_map_refs());
     for (field, kind, references) in
@@ -184,6 +190,7 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
         }
     }
     s3::check(spec, &mut found);
+    spec.sink.iceberg.iter().for_each(|sink| iceberg::check(spec, sink, &mut found));
     shape::check(spec, id, &mut found);
     groups::check(spec, id, &mut found);
     control::check(spec, &mut found);

@@ -78,7 +78,7 @@ fn translate(arguments: &Arguments) -> Result<Import, String> {
     let has_mirror = import.drafts.iter().any(|draft| draft.store.is_some());
     if !has_mirror && (arguments.read_offsets || arguments.offsets.is_some()) {
         return Err(
-            "--read-offsets and --offsets are for mirrors: an S3 sink starts from its consumer group".to_owned()
+            "--read-offsets and --offsets are for mirrors: a sink connector starts from its consumer group".to_owned()
         );
     }
     if let Some(file) = &arguments.offsets {

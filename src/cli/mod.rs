@@ -11,6 +11,7 @@ mod preview;
 mod progress;
 mod rehearse;
 mod run;
+mod schema;
 mod serve;
 mod validate;
 
@@ -63,7 +64,11 @@ enum Command {
     ///
     /// Bad records are named on standard error. Exits 3 if one would stop the pipeline, and 2 if the manifest is invalid.
     Test(rehearse::Arguments),
-    /// Turn MirrorMaker 2's or a Connect S3 sink's configuration into Pipelines
+    /// Draft a `schema` for Parquet or Iceberg, from the source's first records or from a sample
+    ///
+    /// It applies the transform, and writes nothing anywhere. Exits 2 if the manifest is invalid.
+    Schema(schema::Arguments),
+    /// Turn MirrorMaker 2's or a Connect S3 or Iceberg sink's configuration into Pipelines
     ///
     /// Prints YAML, and lists each setting that it could not carry. A mirror cannot start until one of the flags has given it
     /// positions. Exits 2 if the input cannot be imported, and 1 if positions cannot be read from the clusters.
@@ -103,6 +108,7 @@ pub fn main() -> ExitCode {
         Command::Test(arguments) => {
             until_interrupted(async { tokio::task::spawn_blocking(move || rehearse::rehearse(&arguments)).await? })
         }
+        Command::Schema(arguments) => until_interrupted(schema::draft(arguments)),
         Command::Import(arguments) => {
             until_interrupted(async { tokio::task::spawn_blocking(move || import::import(&arguments)).await? })
         }

@@ -20,6 +20,13 @@ struct Filed {
     value: Box<RawValue>,
 }
 
+/// The same for a table.
+#[derive(serde::Serialize)]
+struct Appended {
+    table: String,
+    value: Box<RawValue>,
+}
+
 impl Preview {
     fn show(&self, outputs: &[Output<'_>], rows: Option<&RecordBatch>) -> Result<(), WriteError> {
         let lines = || {
@@ -39,6 +46,11 @@ impl Preview {
 
     fn line(&self, output: &Output<'_>, row: Option<Vec<u8>>) -> Result<Option<String>, String> {
         let Output { record, topic, .. } = output;
+        if let Some(tables) = &self.0.sink.iceberg {
+            let Some(text) = row.as_deref().or(record.payload.as_deref()) else { return Ok(None) };
+            let value = serde_json::from_slice(text).map_err(|error| error.to_string())?;
+            return Ok(serde_json::to_string(&Appended { table: tables.table_for(output.destination()), value }).ok());
+        }
         if let Some(files) = &self.0.sink.s3 {
             return Ok(filed(files, output, row)?.and_then(|filed| serde_json::to_string(&filed).ok()));
         }

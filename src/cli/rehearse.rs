@@ -25,15 +25,21 @@ pub(super) struct Arguments {
     /// For a Kafka source, a value on each line; for an S3 source, a file in its format. `-` is standard input
     #[arg(long, value_name = "SAMPLE")]
     input: PathBuf,
+    #[command(flatten)]
+    options: SampleOptions,
+}
+
+#[derive(clap::Args)]
+pub(super) struct SampleOptions {
     /// The key of the object that the sample stands for, after the prefix or with it. Default: the file's name
-    #[arg(long, value_name = "KEY")]
+    #[arg(long, value_name = "KEY", requires = "input")]
     key: Option<String>,
     /// Each line is a whole record, as the stdout sink prints them
-    #[arg(long)]
-    records: bool,
+    #[arg(long, requires = "input")]
+    pub(super) records: bool,
     /// Where a secretKeyRef is read from, as DIR/<name>/<key>
     #[arg(long, value_name = "DIR")]
-    secrets_dir: Option<PathBuf>,
+    pub(super) secrets_dir: Option<PathBuf>,
 }
 
 struct Sample {
@@ -47,20 +53,31 @@ pub(super) fn rehearse(arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let mut spec = PipelineSpec { sink: pipeline.spec.sink_for_worker(), ..pipeline.spec.clone() };
     // A test registers no schema, and shows what would be encoded as JSON.
     spec.sink.kafka.iter_mut().for_each(|sink| sink.schema_registry = None);
-    let secrets = SecretsDirectory(arguments.secrets_dir.clone());
-    let shaper = match spec.source.kafka.is_some() && !arguments.records {
+    let secrets = SecretsDirectory(arguments.options.secrets_dir.clone());
+    let shaper = match spec.source.kafka.is_some() && !arguments.options.records {
         true => Shaper::for_decoded_values(&spec, &secrets)?,
         false => Shaper::from_spec(&spec, &secrets)?,
     };
+    let transform = shaper.map(|shaper| Arc::new(shaper) as Arc<dyn Transform>);
+    feed((pipeline.id(), spec), transform, &arguments.input, &arguments.options)
+}
+
+/// Takes a sample through the transform, and prints what comes of it.
+pub(super) fn feed(
+    (id, spec): (String, PipelineSpec),
+    transform: Option<Arc<dyn Transform>>,
+    path: &Path,
+    options: &SampleOptions,
+) -> anyhow::Result<ExitCode> {
     let stages = Stages {
-        pipeline: pipeline.id(),
+        pipeline: id,
         record_bytes: spec.record_bytes(),
-        transform: shaper.map(|shaper| Arc::new(shaper) as Arc<dyn Transform>),
+        transform,
         policy: spec.bad_record_policy(),
         ..Stages::default()
     };
-    let input = arguments.input.display();
-    let mut sample = open(&spec, arguments).with_context(|| input.to_string())?;
+    let input = path.display();
+    let mut sample = open(&spec, path, options).with_context(|| input.to_string())?;
     let mut preview = Preview(spec);
     for offset in 0.. {
         let (record, error) = match sample.framer.next_record() {
@@ -69,7 +86,7 @@ pub(super) fn rehearse(arguments: &Arguments) -> anyhow::Result<ExitCode> {
             Ok(Some(record)) => (record, None),
             Err(error) => (error.as_record(), Some(error)),
         };
-        let (lane, record) = match record.payload.as_deref().filter(|_| arguments.records) {
+        let (lane, record) = match record.payload.as_deref().filter(|_| options.records) {
             Some(line) => envelope::printed_record(line, &sample.lane, offset)
                 .with_context(|| format!("{input}: record {}", offset + 1))?,
             None => (sample.lane.clone(), Record { offset, ..record }),
@@ -120,7 +137,11 @@ fn deliver(delivery: &mut Delivery<'_>, record: &Record<'_>) -> anyhow::Result<O
     }
 }
 
-fn open(spec: &PipelineSpec, Arguments { input: path, records, key, .. }: &Arguments) -> anyhow::Result<Sample> {
+fn open(
+    spec: &PipelineSpec,
+    path: &Path,
+    SampleOptions { records, key, .. }: &SampleOptions,
+) -> anyhow::Result<Sample> {
     let listed = spec.source.kafka.as_ref().and_then(|source| source.topics.as_ref()?.first());
     let topic = listed.or(spec.source.s3.as_ref().map(|source| &source.bucket)).map_or("sample", String::as_str);
     let mut lane = Partition::new(topic, 0);

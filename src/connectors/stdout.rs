@@ -28,6 +28,13 @@ pub struct StdoutSink {
     warned: std::sync::OnceLock<()>,
 }
 
+impl StdoutSink {
+    /// For a run that is not meant to be resumed.
+    pub(crate) fn without_warning() -> Self {
+        Self { warned: ().into(), ..Self::default() }
+    }
+}
+
 #[async_trait]
 impl Sink for StdoutSink {
     fn capabilities(&self) -> Capabilities {

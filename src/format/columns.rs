@@ -52,17 +52,23 @@ impl Builder {
     fn new(kind: &ColumnType) -> Self {
         let (values, children) = match kind {
             ColumnType::Struct(columns) => return Self::of_fields(columns),
+            ColumnType::Required(kind) => return Self::new(kind),
             ColumnType::List(item) => (Values::Entries(Vec::new()), vec![Self::new(item)]),
             ColumnType::Map(item) => {
                 (Values::Entries(Vec::new()), vec![Self::new(&ColumnType::String), Self::new(item)])
             }
             ColumnType::Decimal { .. } => (Values::Decimals(Vec::new()), Vec::new()),
-            ColumnType::String | ColumnType::Json | ColumnType::Bytes => {
+            ColumnType::String | ColumnType::Json | ColumnType::Bytes | ColumnType::Uuid | ColumnType::Fixed(_) => {
                 (Values::Bytes(Vec::new(), Vec::new()), Vec::new())
             }
             _ => (Values::Words(Vec::new()), Vec::new()),
         };
         Self { nulls: NullBufferBuilder::new(0), values, children }
+    }
+
+    /// How many values it has.
+    pub(crate) fn count(&self) -> usize {
+        self.nulls.len()
     }
 
     pub(crate) fn push_null(&mut self) {
@@ -146,6 +152,9 @@ impl Builder {
     }
 
     fn finish(&mut self, kind: &ColumnType) -> Result<ArrayRef, ArrowError> {
+        if let ColumnType::Required(kind) = kind {
+            return self.finish(kind);
+        }
         let nulls = self.nulls.finish();
         Ok(match (kind, &mut self.values) {
             (ColumnType::Struct(columns), _) => Arc::new(struct_of(columns, self.finish_fields(columns)?, nulls)?),
@@ -154,7 +163,7 @@ impl Builder {
                 let unscaled = PrimitiveArray::<Decimal128Type>::new(take(decimals).into(), nulls);
                 Arc::new(unscaled.with_precision_and_scale(*precision, scale.cast_signed())?)
             }
-            (ColumnType::Bytes, Values::Bytes(ends, all)) => {
+            (ColumnType::Bytes | ColumnType::Uuid | ColumnType::Fixed(_), Values::Bytes(ends, all)) => {
                 Arc::new(BinaryArray::try_new(offsets(ends), take(all).into(), nulls)?)
             }
             (_, Values::Bytes(ends, all)) => Arc::new(StringArray::try_new(offsets(ends), take(all).into(), nulls)?),

@@ -173,6 +173,7 @@ fn any_checkpoint_comes_back() {
             checkpoint_id: dice.u64(..),
             positions: (0..dice.usize(..5)).map(|_| (text(dice), value(dice, 3))).collect(),
             skipped: Skipped {
+                rescued_values: dice.u64(..2),
                 rests_of_objects: dice.u64(..2),
                 bad_records: dice.u64(..2),
                 lost_records: dice.u64(..2),

@@ -16,6 +16,7 @@ pub(super) enum Kind {
     MirrorMaker,
     StrimziMirrorMaker,
     S3Sink,
+    IcebergSink,
     MirrorSource,
     Worker,
     StrimziWorker,
@@ -138,11 +139,14 @@ fn document(file: &str, value: &Value) -> Document {
 fn connector_kind(class: &str) -> Kind {
     match class.trim() {
         "io.confluent.connect.s3.S3SinkConnector" | "S3SinkConnector" | "S3Sink" => Kind::S3Sink,
+        "org.apache.iceberg.connect.IcebergSinkConnector" | "IcebergSinkConnector" | "IcebergSink" => Kind::IcebergSink,
         "org.apache.kafka.connect.mirror.MirrorSourceConnector" | "MirrorSourceConnector" | "MirrorSource" => {
             Kind::MirrorSource
         }
         class if class.contains("MirrorCheckpoint") => Kind::Other("add `sink.kafka.syncGroups` in its place"),
-        _ => Kind::Other("of connectors, only Confluent's S3SinkConnector and MirrorSourceConnector are imported"),
+        _ => Kind::Other(
+            "of connectors, only Confluent's S3SinkConnector, Apache's IcebergSinkConnector and MirrorSourceConnector are imported",
+        ),
     }
 }
 

@@ -1,10 +1,11 @@
-//! Turns the configuration of MirrorMaker 2, or of Connect's S3 sink, into Pipelines. It does no I/O.
+//! Turns the configuration of MirrorMaker 2, or of Connect's S3 or Iceberg sink, into Pipelines. It does no I/O.
 //!
 //! A value reaches the output only by being taken for a field that holds no secret. Messages name settings, never values.
 
 mod client;
 mod documents;
 mod draft;
+mod iceberg_sink;
 mod login;
 mod mirror;
 mod patterns;
@@ -14,6 +15,7 @@ mod reasons;
 mod s3_files;
 mod s3_sink;
 mod settings;
+mod sink_connector;
 mod strimzi;
 
 use self::documents::{Document, Kind};
@@ -53,7 +55,7 @@ impl Import {
         let not_carried: Vec<String> = documents.iter().flat_map(not_carried).collect();
         if drafts.0.is_empty() {
             let wanted = "there is nothing to import. It takes MirrorMaker 2's properties, which set `clusters`; a \
-                          KafkaMirrorMaker2; or the configuration of an S3 sink or a MirrorSourceConnector";
+                          KafkaMirrorMaker2; or the configuration of an S3 sink, an Iceberg sink or a MirrorSourceConnector";
             let others = documents.iter().filter(|document| matches!(document.kind, Kind::Other(_)));
             return Err(others.flat_map(self::not_carried).fold(wanted.to_owned(), |all, line| all + "\n" + &line));
         }
@@ -95,6 +97,7 @@ fn translate(document: &Document, all: &[Document], bootstrap: Option<&str>, dra
         Kind::MirrorMaker => mirror::dedicated(&document.settings, drafts),
         Kind::StrimziMirrorMaker => strimzi::mirrors(document, drafts),
         Kind::S3Sink => s3_sink::translate(document, &worker(document, all, bootstrap)?, drafts),
+        Kind::IcebergSink => iceberg_sink::translate(document, &worker(document, all, bootstrap)?, drafts),
         Kind::MirrorSource => mirror::connector(document, &worker(document, all, bootstrap)?, drafts),
         Kind::Worker | Kind::StrimziWorker | Kind::Other(_) => Ok(()),
     }

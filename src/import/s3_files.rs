@@ -8,7 +8,7 @@ use super::{Draft, Outcome, client};
 
 /// What a converter takes values to be.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Values {
+pub(super) enum Values {
     Json,
     /// Avro or Protobuf, whose schemas give columns.
     Typed,
@@ -66,7 +66,7 @@ pub(super) fn format(config: &Settings, converting: &Settings, draft: &mut Draft
     Ok(())
 }
 
-fn values(converting: &Settings, draft: &mut Draft) -> Outcome<Values> {
+pub(super) fn values(converting: &Settings, draft: &mut Draft) -> Outcome<Values> {
     let own = converting.under("value.converter.");
     let values = match converting.class("value.converter") {
         Some("JsonConverter") => Values::Json,

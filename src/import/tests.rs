@@ -1,3 +1,5 @@
+mod iceberg;
+
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};

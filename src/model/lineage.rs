@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Stored, short_digest};
 
-/// A topic in a cluster, or the keys under a prefix in a bucket.
+/// A topic in a cluster, a table in a catalog, or the keys under a prefix in a bucket.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Place {
@@ -25,6 +25,9 @@ pub struct Place {
 }
 
 impl Place {
+    /// The system of every table. A table's id tells it from those of other catalogs.
+    pub(crate) const CATALOG: &str = "catalog";
+
     /// Whether what is written here can be read from `source`.
     pub(crate) fn reaches(&self, source: &Self) -> bool {
         if self.is_prefix && source.is_prefix {
@@ -37,7 +40,11 @@ impl Place {
 
 impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.is_prefix { write!(f, "prefix {:?}", self.name) } else { write!(f, "topic {}", self.name) }
+        match self.system.as_str() {
+            _ if self.is_prefix => write!(f, "prefix {:?}", self.name),
+            Self::CATALOG => write!(f, "table {}", self.name),
+            _ => write!(f, "topic {}", self.name),
+        }
     }
 }
 

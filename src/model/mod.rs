@@ -16,6 +16,7 @@ mod shard_map;
 mod stored;
 mod table;
 mod trouble;
+mod wish;
 
 pub(crate) use coverage::{Coverage, Reach, Sighting};
 pub(crate) use directive::ShardHistory;
@@ -44,4 +45,5 @@ pub use stored::{Identity, Positions, Slot};
 pub use trouble::{Degradation, DegradedReason, Incident, IncidentReason, Notice, Problem, ProblemReason};
 
 pub(crate) use ids::{frozen_hash, short_digest};
-pub(crate) use table::{Column, ColumnType, DECIMAL_DIGITS, Table, TimeUnit, decimal_text};
+pub(crate) use table::{Column, ColumnType, DECIMAL_DIGITS, RESCUED_COLUMN, Table, TimeUnit, decimal_text};
+pub(crate) use wish::{MOST_INFERRED_COLUMNS, Wish};

@@ -16,15 +16,22 @@ pub struct Output<'a> {
     pub topic: Option<String>,
     /// The time that it is filed under, in milliseconds since the Unix epoch, instead of its timestamp.
     pub time: Option<i64>,
+    /// The values that it is filed under: one for each field that the sink's path names, as text.
+    pub path_values: Vec<Option<String>>,
 }
 
 impl<'a> From<Record<'a>> for Output<'a> {
     fn from(record: Record<'a>) -> Self {
-        Self { record, topic: None, time: None }
+        Self { record, topic: None, time: None, path_values: Vec::new() }
     }
 }
 
 impl Output<'_> {
+    /// The topic that was chosen for it, or else its source's.
+    pub(crate) fn destination(&self) -> &str {
+        self.topic.as_deref().unwrap_or(self.record.topic)
+    }
+
     pub(crate) fn memory_bytes(&self) -> usize {
         size_of::<Self>() + self.record.size_bytes() + size_of_val(&*self.record.headers)
     }
@@ -41,6 +48,8 @@ pub struct Rows<'a> {
     pub outputs: Vec<Output<'a>>,
     /// How many of their fields had no column.
     pub dropped_fields: u64,
+    /// How many of their values are in the column `_rescued`.
+    pub rescued_values: u64,
 }
 
 /// The object that a batch was read from.

@@ -26,6 +26,9 @@ pub struct Skipped {
     /// Objects whose rest could not be read, with an unknown number of records.
     #[serde(skip_serializing_if = "is_none")]
     pub rests_of_objects: u64,
+    /// Not records, but values that fit no column, and are in `_rescued`.
+    #[serde(skip_serializing_if = "is_none")]
+    pub rescued_values: u64,
 }
 
 fn is_none(count: &u64) -> bool {
@@ -48,6 +51,7 @@ impl std::fmt::Display for Skipped {
             (self.lost_files, "lost file"),
             (self.tombstones, "tombstone"),
             (self.fields, "field"),
+            (self.rescued_values, "rescued value"),
         ];
         let counted = counts.into_iter().filter(|(count, _)| *count > 0);
         let mut parts =
@@ -69,6 +73,7 @@ impl AddAssign for Skipped {
         self.lost_files = self.lost_files.saturating_add(more.lost_files);
         self.tombstones = self.tombstones.saturating_add(more.tombstones);
         self.fields = self.fields.saturating_add(more.fields);
+        self.rescued_values = self.rescued_values.saturating_add(more.rescued_values);
         self.rests_of_objects = self.rests_of_objects.saturating_add(more.rests_of_objects);
     }
 }

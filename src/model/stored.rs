@@ -100,6 +100,11 @@ impl Origin {
         self.map = Some(map).filter(|map| *map != ShardMap::hashed(map.shards));
     }
 
+    /// Whether a person's `Reset` has put it in the place of one that was lost.
+    pub(crate) fn was_reset(&self) -> bool {
+        self.rewinds.iter().any(|rewind| self.applied.contains(&rewind.id))
+    }
+
     /// Orders the states that one origin goes through while it is resharded.
     pub(crate) fn stage(&self) -> (u64, bool) {
         (self.generation, self.intent.is_some())

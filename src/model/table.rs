@@ -1,30 +1,57 @@
 //! The types of columns, for a sink that takes rows.
 
+use serde::{Deserialize, Serialize};
+
+/// Has, as a JSON object, the values that fit no other column.
+pub(crate) const RESCUED_COLUMN: &str = "_rescued";
 /// The most digits that a decimal column has.
 pub(crate) const DECIMAL_DIGITS: u8 = 38;
 
 /// The columns of one version of a schema.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Table {
-    /// Rows share a file only if they share this.
+    /// Rows share a file only if they share this. Empty while nobody has fixed the columns.
     pub(crate) version: String,
     pub(crate) columns: Vec<Column>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+impl Table {
+    /// Its version follows from its columns.
+    pub(crate) fn of(columns: Vec<Column>) -> Self {
+        Self { version: super::short_digest(serde_json::json!(columns).to_string()), columns }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Column {
     pub(crate) name: String,
+    #[serde(rename = "type")]
     pub(crate) kind: ColumnType,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) required: bool,
+    /// What it gets when its field is absent, as JSON.
+    #[serde(skip)]
+    pub(crate) default: Option<String>,
 }
 
 impl Column {
     pub(crate) fn new(name: impl Into<String>, kind: ColumnType) -> Self {
-        Self { name: name.into(), kind, required: false }
+        Self { name: name.into(), kind, required: false, default: None }
+    }
+
+    /// The column that a path of names leads to, through structs.
+    pub(crate) fn at<'a>(columns: &'a [Self], path: &[String]) -> Option<&'a Self> {
+        let (first, rest) = path.split_first()?;
+        match columns.iter().find(|column| column.name == *first)? {
+            column if rest.is_empty() => Some(column),
+            Self { kind: ColumnType::Struct(fields), .. } => Self::at(fields, rest),
+            _ => None,
+        }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub(crate) enum ColumnType {
     Boolean,
     Int32,
@@ -52,6 +79,14 @@ pub(crate) enum ColumnType {
     /// Its keys are strings.
     Map(Box<ColumnType>),
     Struct(Vec<Column>),
+    // Only a table that another program has made has the rest.
+    Uuid,
+    /// So many bytes.
+    Fixed(u32),
+    /// A list's item or a map's value that cannot be null.
+    Required(Box<ColumnType>),
+    /// Nothing fits it but null.
+    Unwritable,
 }
 
 impl ColumnType {
@@ -63,7 +98,7 @@ impl ColumnType {
     /// How many columns it has in a file, where each nested field is one.
     pub(crate) fn leaves(&self) -> usize {
         match self {
-            Self::List(item) => item.leaves(),
+            Self::List(item) | Self::Required(item) => item.leaves(),
             Self::Map(item) => 1 + item.leaves(),
             Self::Struct(columns) => columns.iter().map(|column| column.kind.leaves()).sum(),
             _ => 1,
@@ -87,12 +122,15 @@ impl std::fmt::Display for ColumnType {
             Self::List(_) => f.write_str("a list"),
             Self::Map(_) => f.write_str("a map"),
             Self::Struct(_) => f.write_str("a struct"),
+            Self::Required(kind) => kind.fmt(f),
+            Self::Unwritable => f.write_str("its column, whose type Penstock cannot write"),
             plain => f.write_str(&format!("{plain:?}").to_lowercase()),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) enum TimeUnit {
     Seconds,
     Millis,

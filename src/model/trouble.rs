@@ -219,6 +219,8 @@ pub enum DegradedReason {
     ReshardFailed,
     /// Consumer groups are not following.
     SyncFailing,
+    /// A table is not partitioned as the spec says, or its upkeep fails.
+    TableNeedsCare,
     /// A versioned bucket keeps a hidden copy of each staged file.
     CopiesKept,
     /// Records go through librdkafka, though the spec does not ask for it.
@@ -229,11 +231,12 @@ pub enum DegradedReason {
 }
 
 impl DegradedReason {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::TargetKeepsLess,
         Self::StateAtRisk,
         Self::ReshardFailed,
         Self::SyncFailing,
+        Self::TableNeedsCare,
         Self::CopiesKept,
         Self::SlowerClient,
         Self::CheckUnavailable,

@@ -24,7 +24,17 @@ pub(crate) struct Http(Client);
 impl Http {
     /// It uses the environment's proxies. `path` is where `tls` stands in the spec.
     pub(crate) fn new(path: &str, tls: Option<&KafkaTls>, secrets: &dyn Secrets) -> Result<Self, Problem> {
-        Self::with(Client::builder(), tls_config(path, tls.unwrap_or(&KafkaTls::default()), secrets)?, TIMEOUT)
+        Self::patient(TIMEOUT, path, tls, secrets)
+    }
+
+    /// The same, for a server that may take this long.
+    pub(crate) fn patient(
+        timeout: Duration,
+        path: &str,
+        tls: Option<&KafkaTls>,
+        secrets: &dyn Secrets,
+    ) -> Result<Self, Problem> {
+        Self::with(Client::builder(), tls_config(path, tls.unwrap_or(&KafkaTls::default()), secrets)?, timeout)
     }
 
     /// For plain HTTP inside the cluster. It uses no proxy, and trusts no certificate.

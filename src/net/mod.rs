@@ -2,5 +2,10 @@
 
 pub(crate) mod aws;
 mod http;
+pub(crate) mod oauth;
+mod url;
 
 pub(crate) use http::Http;
+pub(crate) use url::{escape, query};
+
+pub(crate) const USER_AGENT: &str = concat!("penstock/", env!("CARGO_PKG_VERSION"));

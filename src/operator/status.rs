@@ -236,6 +236,7 @@ fn skipped(previous: SkippedStatus, fleet: &Fleet) -> SkippedStatus {
         lost_files: sum.lost_files.max(previous.lost_files),
         tombstones: sum.tombstones.max(previous.tombstones),
         fields: Some(sum.fields).filter(|count| *count > 0).max(previous.fields),
+        rescued_values: Some(sum.rescued_values).filter(|count| *count > 0).max(previous.rescued_values),
         rests_of_objects: Some(sum.rests_of_objects).filter(|count| *count > 0).max(previous.rests_of_objects),
     }
 }

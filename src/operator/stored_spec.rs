@@ -42,7 +42,8 @@ impl From<Value> for StoredSpec {
             id: field(&whole["id"]),
             shards: field::<Option<u16>>(&whole["shards"]).filter(|shards| *shards > 0),
             bytes_per_second: field(&whole["limits"]["bytesPerSecond"]),
-            shares_files: whole["sink"]["s3"].is_object() && whole["sink"]["s3"]["format"] != "Envelope",
+            shares_files: whole["sink"]["iceberg"].is_object()
+                || (whole["sink"]["s3"].is_object() && whole["sink"]["s3"]["format"] != "Envelope"),
             resources: field(&whole["pod"]["resources"]),
             replicas: field(&whole["replicas"]),
             suspend: field(&whole["suspend"]),

@@ -52,6 +52,17 @@ pub trait Targets: Lineage {
     /// The link's target, with no id, and its format. `None` for a chosen topic that is no target of its own.
     fn link_for(&self, topic: &str, chosen: Option<&str>) -> Option<Link>;
 
+    /// Whether a target is made ready for its first record, and not before its lanes are read.
+    fn provides_on_demand(&self) -> bool {
+        false
+    }
+
+    /// What has become of a target whose id is no longer the `known` one. It reads on from the target's name.
+    fn explain_change(&self, _known: &str, now: Option<&str>) -> String {
+        let again = if now.is_some() { " and created again" } else { "" };
+        format!("was deleted{again}, and with it all that this pipeline had written there")
+    }
+
     /// Makes a route's target ready, and gives its id. Until it succeeds, that route's lanes wait and the others flow.
     async fn provide(&self, route: &Route, shape: &TopicShape) -> Result<String, Problem>;
 

@@ -1,5 +1,6 @@
 //! The traits that the runtime drives: implement them to bring your own source, decoder, transform, sink or coordinator.
 
+mod columns;
 mod coordinator;
 mod decoder;
 mod edges;
@@ -14,6 +15,7 @@ mod source;
 mod transform;
 mod writer;
 
+pub(crate) use columns::SharedColumns;
 pub use coordinator::{AllShards, Coordinator};
 pub use decoder::{Decoder, Framing, RecordError};
 pub(crate) use edges::{Lineage, Presence, Provenance, Route, Start, Supply, TargetIds, Targets};

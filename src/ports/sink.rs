@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use prometheus_client::metrics::counter::Counter;
 
-use super::{SegmentStore, SinkWriter, Slots, Targets};
+use super::{SegmentStore, SharedColumns, SinkWriter, Slots, Targets};
 use crate::model::{Coverage, Degradation, Forwarding, Identity, Problem, Report, ShardId, Slot};
 
 /// Stores output and, in the same atomic act, a document that says how far the output goes.
@@ -55,6 +55,7 @@ pub struct Capabilities {
     pub(crate) targets: Option<Arc<dyn Targets>>,
     /// Without them, the pipeline keeps its number of shards.
     pub(crate) slots: Option<Arc<dyn Slots>>,
+    pub(crate) columns: Option<Arc<dyn SharedColumns>>,
     pub(crate) coverage: Option<Arc<dyn CoverageLog>>,
     pub(crate) chores: Vec<Arc<dyn Chore>>,
     /// Metrics of its own, each with its name and its help.

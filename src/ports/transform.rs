@@ -2,12 +2,15 @@
 
 use async_trait::async_trait;
 
-use super::WriteError;
+use super::{Capabilities, WriteError};
 use crate::model::{Notice, Output, Problem, Record, Rows, SourceObject};
 
 /// Makes any number of outputs from each record. It runs on pipeline threads, so it does not wait on a network.
 #[async_trait]
 pub trait Transform: Send + Sync + 'static {
+    /// Shows it the sink that it feeds, before anything else is called.
+    fn attach(&self, _sink: &Capabilities) {}
+
     /// Logs in to what it needs. It is repeated until it succeeds, before any record is read.
     async fn connect(&self) -> Result<(), Problem> {
         Ok(())

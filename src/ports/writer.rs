@@ -23,6 +23,11 @@ pub trait SinkWriter: Send + 'static {
     /// Called before every poll, and while a commit is under way too, so it does not block.
     fn room(&mut self) -> Result<Room, WriteError>;
 
+    /// Why some committed output cannot be read yet, if so. The writer keeps trying, and its shard does not finish meanwhile.
+    fn unpublished(&self) -> Option<Problem> {
+        None
+    }
+
     /// Which of a lane's batches it would take unopened now, if any.
     fn batch_terms(&mut self, _lane: &Partition) -> Option<BatchTerms> {
         None

@@ -71,6 +71,7 @@ pub(super) async fn run<S: Source>(parts: Parts<S>, host: Host, stop: Cancellati
         .targets
         .clone()
         .map(|targets| host.start(edges::roll_call::keep_answering(host.clone(), targets, settings.id.clone())));
+    transform.iter().for_each(|transform| transform.attach(&capabilities));
     if let Some(transform) = &transform
         && stop
             .run_until_cancelled(persist(&host, &monitor, "transform", || transform.connect()))

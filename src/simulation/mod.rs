@@ -1,7 +1,8 @@
-//! Runs the shipped runtime, both commit protocols and the operator's planning against a simulated source, broker, store,
-//! network and clock. All that happens follows from one seed. Only tests have this module.
+//! Runs the shipped runtime, the commit protocols and the operator's planning against a simulated source, broker, store,
+//! catalog, network and clock. All that happens follows from one seed. Only tests have this module.
 
 mod broker;
+mod catalog;
 mod clock;
 mod cluster;
 mod network;
@@ -10,6 +11,7 @@ mod oracle;
 mod sink;
 mod source;
 mod store;
+mod table_writer;
 mod tests;
 mod worker;
 mod world;
@@ -30,6 +32,7 @@ enum Target {
     /// The client repeats EndTxn without knowing, so a late one can end the next transaction. Records may be doubled.
     KafkaV1LateEnd,
     S3,
+    Table,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +47,7 @@ struct Scenario {
 
 impl Scenario {
     fn of(seed: u64) -> Self {
-        let targets = [Target::KafkaV1, Target::S3, Target::KafkaV2, Target::S3, Target::KafkaV1LateEnd];
+        let targets = [Target::KafkaV1, Target::Table, Target::KafkaV2, Target::S3, Target::KafkaV1LateEnd];
         Self {
             seed,
             target: targets[(seed % 5) as usize],

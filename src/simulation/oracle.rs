@@ -155,6 +155,13 @@ impl Oracle {
         self.partitions.iter().all(|ledger| ledger.next == end) && rewind.is_none_or(is_applied)
     }
 
+    /// A table's rows have no order.
+    pub(super) fn compare_unordered(&mut self, mut visible: Vec<Item>) {
+        visible.sort_unstable();
+        self.partitions.iter_mut().for_each(|ledger| ledger.decided.sort_unstable());
+        self.compare(&visible);
+    }
+
     pub(super) fn compare(&mut self, visible: &[Item]) {
         let offsets = |partition: usize| visible.iter().filter(move |item| item.0 == partition).map(|item| &item.1);
         if let Some(partition) =

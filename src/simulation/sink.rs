@@ -1,27 +1,27 @@
 //! A sink around the shipped commit protocol for the scenario's target, with a lineage that is as hard to reach as the rest.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::world::World;
-use super::{Target, broker, network, store};
+use super::{Target, broker, catalog, network, store, table_writer};
 use crate::connectors::{kafka, s3};
-use crate::model::{Degradation, Link, Links, Place, Problem, ProblemReason, Slot, TopicShape};
+use crate::model::{Degradation, Link, Links, Partition, Place, Problem, ProblemReason, ShardId, Slot, TopicShape};
 use crate::ports::{
     Access, Capabilities, Destination, Lineage, Opened, Route, Sink, Slots, Supply, TargetIds, Targets,
 };
 
 /// No target is ever created again.
-const TARGET_ID: &str = "1";
+pub(super) const TARGET_ID: &str = "1";
 
 #[derive(Clone)]
 pub(super) struct SimulatedSink(pub(super) network::Link);
 
 impl SimulatedSink {
-    fn is_s3(&self) -> bool {
-        self.0.sim.world().scenario.target == Target::S3
+    fn target(&self) -> Target {
+        self.0.sim.world().scenario.target
     }
 }
 
@@ -40,9 +40,9 @@ impl Sink for SimulatedSink {
     }
 
     async fn look(&self, slot: Slot) -> Result<Option<Vec<u8>>, Problem> {
-        match self.is_s3() {
-            true => s3::protocol::look(&store::Client(self.0.clone()), &store::keys(slot)).await,
-            false => kafka::protocol::look(&broker::Log(self.0.clone()), slot).await,
+        match self.target() {
+            Target::S3 | Target::Table => s3::protocol::look(&store::Client(self.0.clone()), &store::keys(slot)).await,
+            _ => kafka::protocol::look(&broker::Log(self.0.clone()), slot).await,
         }
     }
 
@@ -51,9 +51,10 @@ impl Sink for SimulatedSink {
         if dead.is_some_and(|(shard, until)| slot == Slot::Shard(shard) && self.0.sim.now() < until) {
             return Err(network::problem("the slot has no leader"));
         }
-        match self.is_s3() {
-            true => store::open(&self.0, slot).await,
-            false => kafka::protocol::open(&broker::Log(self.0.clone()), slot).await,
+        match (self.target(), slot) {
+            (Target::Table, Slot::Shard(shard)) => table_writer::open(&self.0, shard).await,
+            (Target::S3 | Target::Table, _) => store::open(&self.0, slot).await,
+            _ => kafka::protocol::open(&broker::Log(self.0.clone()), slot).await,
         }
     }
 }
@@ -63,6 +64,20 @@ impl Slots for SimulatedSink {
     async fn grow(&self, _shards: u16) -> Result<(), Problem> {
         let is_refused = self.0.call(|world| world.chance(0.1)).await?;
         if is_refused { Err(Problem::new(ProblemReason::AccessDenied, "it may not grow")) } else { Ok(()) }
+    }
+
+    async fn side_state(&self, shard: ShardId) -> Result<BTreeMap<Partition, Vec<u8>>, Problem> {
+        if self.target() == Target::Table {
+            let (publisher, origin) = catalog::publisher(&self.0, shard).await?;
+            publisher
+                .prepare_for(
+                    origin.intent.map(|intent| intent.shards),
+                    &store::Client(self.0.clone()),
+                    &store::keys(Slot::Shard(shard)),
+                )
+                .await?;
+        }
+        Ok(BTreeMap::new())
     }
 }
 

@@ -15,6 +15,7 @@ use super::source::items_of;
 use super::world::World;
 use crate::connectors::s3::protocol::{Committer, PendingFile, SlotKeys, Takeover};
 use crate::connectors::s3::store::{ObjectStore, Version};
+use crate::connectors::s3::table_protocol::Append;
 use crate::model::{Partition, Problem, ShardId, SinkState, Slot};
 use crate::ports::{CommitOutcome, Opened, Parcel, Room, Sealed, SinkWriter, WriteError};
 
@@ -35,6 +36,8 @@ pub(super) struct Store {
 #[derive(Deserialize)]
 struct Manifest<'a> {
     pending: Vec<PendingFile>,
+    #[serde(default)]
+    appends: Vec<Append>,
     #[serde(borrow)]
     document: Option<&'a RawValue>,
 }
@@ -51,6 +54,14 @@ impl Store {
             .filter(|(key, _)| key.starts_with(PUBLISHED))
             .flat_map(|(_, (file, _))| items(file))
             .collect()
+    }
+
+    pub(super) fn items_at(&self, key: &str) -> Vec<Item> {
+        self.objects.get(key).map(|(file, _)| items(file)).unwrap_or_default()
+    }
+
+    pub(super) fn put_items(&mut self, key: &str, items: &[Item]) {
+        self.put(key, serde_json::to_vec(items).unwrap_or_default().into());
     }
 
     fn put(&mut self, key: &str, body: Bytes) -> String {
@@ -70,14 +81,21 @@ impl World {
             return None;
         }
         let shard = key.split('/').nth(1).and_then(|slot| slot.parse().ok()).map(ShardId);
-        if let (Some(shard), Ok(Manifest { pending, document: Some(document) })) = (shard, serde_json::from_slice(body))
+        if let (Some(shard), Ok(Manifest { pending, appends, document: Some(document) })) =
+            (shard, serde_json::from_slice(body))
             && self.store.documents.insert(key.to_owned(), document.get().to_owned()).as_deref() != Some(document.get())
         {
             let mut output = Vec::new();
             for PendingFile { name, staged } in pending {
-                output.extend(self.store.objects.get(&staged).map(|(file, _)| items(file)).unwrap_or_default());
+                output.extend(self.store.items_at(&staged));
                 self.store.decided.insert(name.clone());
                 self.store.pending.insert(name, staged);
+            }
+            for file in appends.iter().flat_map(|append| &append.files) {
+                if self.store.decided.insert(file.location.clone()) {
+                    output.extend(self.store.items_at(&file.location));
+                    self.store.pending.insert(file.location.clone(), file.location.clone());
+                }
             }
             self.oracle.committed(shard, &output, Some(document.get().as_bytes()));
             self.note("commit", (shard, output));
@@ -213,8 +231,8 @@ impl Stager {
             let number = format!("{:04}-{}", self.begun, store.0.sim.world().dice.u32(..));
             let name = format!("{PUBLISHED}{partition}/{:04}-{number}", self.epoch);
             let file = PendingFile { name, staged: self.committer.keys.staging(self.epoch) + &number };
-            let (key, body) = (file.staged.clone(), Bytes::from(serde_json::to_vec(&items).unwrap_or_default()));
-            if let Err(problem) = store.0.call(move |world| world.store.put(&key, body.clone())).await {
+            let (key, items) = (file.staged.clone(), items.to_vec());
+            if let Err(problem) = store.0.call(move |world| world.store.put_items(&key, &items)).await {
                 return CommitOutcome::NotCommitted(problem, None);
             }
             files.push(file);

@@ -56,6 +56,9 @@ fn fixed_seeds_meet_every_fault_and_keep_every_invariant() {
         "new shard map seen",
         "withdrawn reshard seen",
         "write during a commit",
+        "append refused",
+        "append in conflict",
+        "append carried on",
     ] {
         assert!(tally.contains_key(what), "no seed has met: {what}");
     }
@@ -78,7 +81,7 @@ fn a_seed_replays_exactly() {
 #[test]
 fn each_flaw_is_found() {
     let (kafka, all) = ([Target::KafkaV1, Target::KafkaV2], [Target::KafkaV1, Target::KafkaV2, Target::S3]);
-    let flaws: [(Flaw, &[Target], &str); 9] = [
+    let flaws: [(Flaw, &[Target], &str); 10] = [
         (Flaw::ReadsBeforeFencing, &kafka, "is doubled"),
         (Flaw::IgnoresATakeover, &[Target::S3], "is doubled"),
         (Flaw::WritesBeforeItsLink, &all, "before its link"),
@@ -87,6 +90,7 @@ fn each_flaw_is_found() {
         (Flaw::RestoresFromStableOffset, &kafka, "is doubled"),
         (Flaw::ReshardsWithoutFinals, &all, "is doubled"),
         (Flaw::ForgetsItsRewinds, &all, "is doubled"),
+        (Flaw::RetriesBlindly, &[Target::Table], "is doubled"),
         (Flaw::FencedWriterDeletes, &[Target::S3], "deleted before it was published"),
     ];
     for (flaw, targets, violation) in flaws {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::broker::Broker;
+use super::catalog::Table;
 use super::clock::ProcessId;
 use super::cluster::Pod;
 use super::oracle::Oracle;
@@ -43,6 +44,7 @@ pub(super) struct World {
     pub(super) dead_slot: Option<(ShardId, Millis)>,
     pub(super) broker: Broker,
     pub(super) store: Store,
+    pub(super) tables: BTreeMap<String, Table>,
     pub(super) lineage: Arc<Links>,
     pub(super) pods: BTreeMap<String, Pod>,
     pub(super) replicas: usize,
@@ -69,6 +71,7 @@ impl World {
             deaf_until: BTreeMap::new(),
             broker: Broker::default(),
             store: Store::default(),
+            tables: BTreeMap::new(),
             lineage: Arc::default(),
             pods: BTreeMap::new(),
             replicas: dice.usize(1..=3),
@@ -150,8 +153,11 @@ impl World {
                 RECOVERY / 1000
             ));
         }
-        let visible = if self.scenario.target == Target::S3 { self.store.visible() } else { self.broker.visible() };
-        self.oracle.compare(&visible);
+        match self.scenario.target {
+            Target::S3 => self.oracle.compare(&self.store.visible()),
+            Target::Table => self.oracle.compare_unordered(self.rows_in_tables()),
+            _ => self.oracle.compare(&self.broker.visible()),
+        }
         if self.oracle.doubled > 0 {
             self.note("doubling after a late EndTxn", self.oracle.doubled);
         }

@@ -3,6 +3,7 @@
 mod allowance;
 mod csv;
 mod decode;
+mod draft;
 mod encode;
 mod envelope;
 mod json;
@@ -19,6 +20,7 @@ mod verbatim;
 mod vrl;
 
 pub(crate) use csv::sink_columns;
+pub(crate) use draft::Drafter;
 pub use shaper::Shaper;
 pub(crate) use shaper::{check, sets_timestamps};
 

@@ -40,6 +40,11 @@ impl Decimal {
         Self::parse(&format!("{double:e}"))
     }
 
+    /// Whether it has more digits than any program prints of a double, so that one would lose some.
+    pub(super) fn is_too_long_for_a_double(&self) -> bool {
+        self.digits.len() > 17
+    }
+
     /// How many digits it has after its point.
     pub(super) fn scale(&self) -> i64 {
         (-self.exponent).max(0)

@@ -1,6 +1,7 @@
 //! The transform that a spec describes.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use arrow_schema::ArrowError;
 use async_trait::async_trait;
@@ -12,12 +13,12 @@ use super::decode::{Decoded, PayloadDecoder};
 use super::encode::{Batches, Encoder};
 use super::letter_case::{Suspects, Tree, near_miss};
 use super::outline::Outline;
-use super::registry::{Registry, SchemaOutput};
+use super::registry::{Registry, SchemaOutput, Use};
 use super::verbatim::Verbatim;
 use super::vrl::{Envelope, Program, Remapped, Run, Valueless};
 use crate::api::{Encoding, FileFormat, Intake, Invalid, PayloadFormat, PipelineSpec, Secrets};
-use crate::model::{DeadLetter, Notice, Output, Problem, ProblemReason, Record, SourceObject};
-use crate::ports::{EncodedRows, RowEncoder, Setback, Transform};
+use crate::model::{DeadLetter, Notice, Output, Problem, ProblemReason, Record, SourceObject, Wish};
+use crate::ports::{Capabilities, EncodedRows, RowEncoder, Setback, Transform};
 
 /// Decodes keys and values, runs `transform.vrl`, and encodes the result as the sink takes it.
 pub struct Shaper {
@@ -58,7 +59,14 @@ impl Shaper {
         let (mut shaper, read) = (Self::unconnected(spec)?.with_secrets(spec, secrets)?, spec.payloads());
         let output = if let Encoding::Registry(output) = spec.intake().encoding { Some(output) } else { None };
         if let Some(registry) = read.registry {
-            shaper.decoder.registry = Some(Registry::new(registry, output.is_some(), secrets)?);
+            let purpose = match &shaper.encoder.columns {
+                None => Use::Values,
+                Some(_) if spec.intake().has_tables => Use::Tables,
+                // The spec has said what such integers mean.
+                Some(columns) if !columns.needs_a_schema() => Use::Values,
+                Some(_) => Use::Files,
+            };
+            shaper.decoder.registry = Some(Registry::new(registry, output.is_some(), purpose, secrets)?);
         }
         if let Some(output) = &output {
             [shaper.encoder.key_schemas, shaper.encoder.value_schemas] = SchemaOutput::of_parts(output, read, secrets)?;
@@ -128,7 +136,7 @@ impl Shaper {
     }
 
     #[cfg(test)]
-    pub(super) fn registry(&self) -> &std::sync::Arc<Registry> {
+    pub(super) fn registry(&self) -> &Arc<Registry> {
         self.decoder.registry.as_ref().unwrap()
     }
 
@@ -138,7 +146,8 @@ impl Shaper {
     }
 
     fn list_wanted_fields(&self) -> Option<Vec<String>> {
-        let of_encoder = self.encoder.fields().filter(|_| self.decoder.value == PayloadFormat::Json)?;
+        let is_plain_json = self.decoder.value == PayloadFormat::Json && self.decoder.headers.is_none();
+        let of_encoder = self.encoder.fields().filter(|_| is_plain_json)?;
         let of_program = self.program.as_ref().map_or(Some(Vec::new()), Program::fields)?;
         Some(BTreeSet::from_iter(of_program.into_iter().chain(of_encoder)).into_iter().map(str::to_owned).collect())
     }
@@ -202,8 +211,20 @@ impl Shaper {
         }
         let before = batches.memory_bytes;
         self.shape(record, object, |decoded, remapped| {
-            batches.add(decoded, remapped, self.program.as_ref()).map(|()| batches.memory_bytes - before)
+            match batches.add(decoded, remapped, self.program.as_ref()) {
+                // The survey takes in the record's other outputs too.
+                Err(_) if batches.is_surveying() => Ok(0),
+                added => added.map(|()| batches.memory_bytes - before),
+            }
         })
+    }
+
+    /// The columns that a record calls for, by topic.
+    pub(super) fn wishes(&self, record: &Record<'_>, object: Option<&SourceObject>) -> Result<Vec<Wish>, Setback> {
+        let Some(mut batches) = Batches::new(&self.encoder, usize::MAX) else { return Ok(Vec::new()) };
+        batches.begin_survey();
+        self.allowance.hold(|| self.add_rows(record, object, false, &mut batches))?;
+        Ok(batches.into_wishes().collect())
     }
 
     /// With `takes_avro`, values that need no program go through `arrow-avro`.
@@ -220,7 +241,15 @@ impl Shaper {
         for units in records.chunk_by(|one, next| one.offset == next.offset) {
             let (count, is_full) = (batches.count, batches.memory_bytes > most_bytes);
             let add = |unit| self.allowance.hold(|| self.add_rows(unit, object, takes_avro, &mut batches));
-            if let Err(setback) = if is_full { Err(Setback::Wait(None)) } else { units.iter().try_for_each(add) } {
+            let mut added = if is_full { Err(Setback::Wait(None)) } else { units.iter().try_for_each(add) };
+            if batches.is_surveying() {
+                for later in &records[records.partition_point(|record| record.offset <= units[0].offset)..] {
+                    // What is wrong with it shows when its turn comes.
+                    drop(self.allowance.hold(|| self.add_rows(later, object, false, &mut batches)));
+                }
+                added = batches.propose().map_or(added, Err);
+            }
+            if let Err(setback) = added {
                 return batches.finish(filtered, Some((units[0].offset, setback)));
             }
             filtered += u64::from(batches.count == count);
@@ -268,6 +297,12 @@ impl RowEncoder for Shaper {
 
 #[async_trait]
 impl Transform for Shaper {
+    fn attach(&self, sink: &Capabilities) {
+        if let Some((columns, shared)) = self.encoder.columns.as_ref().zip(sink.columns.as_ref()) {
+            columns.shared.get_or_init(|| Arc::clone(shared));
+        }
+    }
+
     async fn connect(&self) -> Result<(), Problem> {
         if let Some(registry) = &self.decoder.registry {
             registry.connect().await?;

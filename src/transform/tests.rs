@@ -1,3 +1,4 @@
+mod inference;
 mod leaks;
 mod limits;
 mod outline;
@@ -33,7 +34,11 @@ fn record(value: &str) -> Record<'_> {
 }
 
 fn encode_rows<'a>(shaper: &Shaper, records: &[Record<'a>]) -> Option<EncodedRows<'a>> {
-    Some(shaper.row_encoder()?.encode(records, None, 1 << 20, 16 << 20))
+    // New columns are agreed first, and `_rescued` may follow.
+    let tries = std::iter::repeat_with(|| Some(shaper.row_encoder()?.encode(records, None, 1 << 20, 16 << 20)));
+    tries
+        .take(3)
+        .find(|rows| rows.as_ref().is_none_or(|rows| !matches!(rows.setback, Some((_, Setback::Wait(None))))))?
 }
 
 /// Where the sink takes rows, each one's JSON stands for its payload.
@@ -378,7 +383,7 @@ fn settings_that_contradict_each_other_are_refused() {
     let parquet = |schema: Value| json!({"format": "Parquet", "parquet": {"schema": schema}});
     let registry = |url: &str| json!({"value": {"format": "Registry"}, "schemaRegistry": {"url": url}});
     for (source, files, cause) in [
-        (json!({}), json!({"format": "Parquet"}), "parquet.schema: is needed"),
+        (json!({}), json!({"path": "{.a b}/"}), "must be a field"),
         (json!({}), parquet(json!([{"name": "a", "type": "text"}])), "schema[0].type: `text` is not a type"),
         (json!({}), parquet(json!([{"name": "a", "type": "date"}, {"name": "A", "type": "date"}])), "named twice"),
         (json!({"value": {"format": "Bytes"}}), json!({"metadataFields": ["key"]}), "Bytes has none"),

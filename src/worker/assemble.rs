@@ -6,10 +6,10 @@ use tokio::runtime::Handle;
 
 use crate::api::{PipelineSpec, Revision, Secrets, USUAL_SHARDS};
 use crate::connectors::kafka::{self, KafkaSink, KafkaSource};
-use crate::connectors::s3::{S3Sink, S3Source};
+use crate::connectors::s3::{IcebergSink, S3Sink, S3Source};
 use crate::connectors::stdout::StdoutSink;
 use crate::model::{Problem, ProblemReason};
-use crate::ports::{Coordinator, Sink, SinkSettings, Source};
+use crate::ports::{AllShards, Coordinator, Sink, SinkSettings, Source, Transform};
 use crate::runtime::{Limits, Monitor, Outcome, PipelineBuilder, ReadOnlySink};
 use crate::transform::{Shaper, sets_timestamps, sink_columns};
 
@@ -29,27 +29,70 @@ pub(crate) async fn run_pipeline(
     let kafka = kafka_source(revision, secrets)?;
     let sink = sink(revision, kafka.as_ref(), secrets)?.shared();
     let sink = if revision.spectates { Arc::new(ReadOnlySink::new(sink)) } else { sink };
-    match (kafka, &revision.spec.source.s3) {
-        (Some(source), _) => {
-            builder(source, sink, revision, secrets)?
-                .with_coordinator(coordinator)
-                .with_monitor(monitor)
-                .run(shutdown)
-                .await
+    // A pod that moves no record must be able to answer while the registry is down.
+    let shaper =
+        if revision.spectates || revision.spec.suspend { None } else { Shaper::from_spec(&revision.spec, secrets)? };
+    Assembly { revision, sink, transform: shaper, coordinator, monitor }.run(kafka, secrets, shutdown).await
+}
+
+/// Shows the source's records to a transform, and stores nothing.
+pub(crate) async fn read_source(
+    revision: &Revision,
+    secrets: &(dyn Secrets + Sync),
+    transform: impl Transform,
+    shutdown: impl Future<Output = ()>,
+) -> Result<Outcome, Problem> {
+    let (sink, monitor) = (Arc::new(StdoutSink::without_warning()), Monitor::new("reader"));
+    let assembly = Assembly { revision, sink, transform: Some(transform), coordinator: AllShards, monitor };
+    assembly.run(kafka_source(revision, secrets)?, secrets, shutdown).await
+}
+
+/// All of a pipeline but its source.
+struct Assembly<'a, T, C> {
+    revision: &'a Revision,
+    sink: Arc<dyn Sink>,
+    transform: Option<T>,
+    coordinator: C,
+    monitor: Monitor,
+}
+
+impl<T: Transform, C: Coordinator> Assembly<'_, T, C> {
+    async fn run(
+        self,
+        kafka: Option<KafkaSource>,
+        secrets: &(dyn Secrets + Sync),
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<Outcome, Problem> {
+        let spec = &self.revision.spec;
+        match (kafka, &spec.source.s3) {
+            (Some(source), _) => self.builder(source)?.run(shutdown).await,
+            (_, Some(source)) => {
+                self.builder(S3Source::from_spec(source, secrets)?.for_columns(sink_columns(spec)))?.run(shutdown).await
+            }
+            (None, None) => Err(Problem::new(ProblemReason::InvalidSpec, "spec.source names no source")),
         }
-        (_, Some(source)) => {
-            builder(
-                S3Source::from_spec(source, secrets)?.for_columns(sink_columns(&revision.spec)),
-                sink,
-                revision,
-                secrets,
-            )?
+    }
+
+    fn builder<S: Source>(self, source: S) -> Result<PipelineBuilder<S>, Problem> {
+        let Self { revision, sink, transform, coordinator, monitor } = self;
+        let SinkSettings { id, shards, interval, buffer_bytes, record_bytes } = settings(revision);
+        let builder = PipelineBuilder::with_shared_sink(source, sink, Handle::current())
+            .map_err(|error| Problem::new(ProblemReason::InvalidSpec, error.to_string()))?
+            .with_id(id)
+            .with_uid(&revision.uid)
+            .with_shards(shards)
+            .keeping_stored_shards(revision.spec.shards.is_none())
+            .with_interval(interval)
+            .with_rate_limit(revision.spec.bytes_per_second())
+            .with_directives(revision.spec.directives())
+            .with_bad_record_policy(revision.spec.bad_record_policy())
+            .with_limits(Limits { source_buffer_bytes: buffer_bytes, record_bytes })
             .with_coordinator(coordinator)
-            .with_monitor(monitor)
-            .run(shutdown)
-            .await
-        }
-        (None, None) => Err(Problem::new(ProblemReason::InvalidSpec, "spec.source names no source")),
+            .with_monitor(monitor);
+        Ok(match transform {
+            Some(transform) => builder.with_transform(transform),
+            None => builder,
+        })
     }
 }
 
@@ -74,6 +117,7 @@ pub(super) fn settings(Revision { id, spec, .. }: &Revision) -> SinkSettings {
 pub(super) enum AnySink {
     Kafka(Arc<KafkaSink>),
     S3(Arc<S3Sink>),
+    Iceberg(Arc<IcebergSink>),
     Stdout,
 }
 
@@ -82,6 +126,7 @@ impl AnySink {
         match self {
             Self::Kafka(sink) => sink.clone(),
             Self::S3(sink) => sink.clone(),
+            Self::Iceberg(sink) => sink.clone(),
             Self::Stdout => Arc::new(StdoutSink::default()),
         }
     }
@@ -120,33 +165,13 @@ pub(super) fn sink(
             }
             AnySink::S3(Arc::new(sink))
         }
+        _ if let Some(spec) = &revision.spec.sink.iceberg => {
+            let mut sink = IcebergSink::from_spec(spec, settings(revision), secrets)?;
+            if let Some(prefix) = on_bad_record.and_then(|on| on.prefix.as_deref()) {
+                sink = sink.with_dead_letters(prefix);
+            }
+            AnySink::Iceberg(Arc::new(sink))
+        }
         (None, None) => AnySink::Stdout,
-    })
-}
-
-fn builder<S: Source>(
-    source: S,
-    sink: Arc<dyn Sink>,
-    revision: &Revision,
-    secrets: &dyn Secrets,
-) -> Result<PipelineBuilder<S>, Problem> {
-    let SinkSettings { id, shards, interval, buffer_bytes, record_bytes } = settings(revision);
-    let builder = PipelineBuilder::with_shared_sink(source, sink, Handle::current())
-        .map_err(|error| Problem::new(ProblemReason::InvalidSpec, error.to_string()))?
-        .with_id(id)
-        .with_uid(&revision.uid)
-        .with_shards(shards)
-        .keeping_stored_shards(revision.spec.shards.is_none())
-        .with_interval(interval)
-        .with_rate_limit(revision.spec.bytes_per_second())
-        .with_directives(revision.spec.directives())
-        .with_bad_record_policy(revision.spec.bad_record_policy())
-        .with_limits(Limits { source_buffer_bytes: buffer_bytes, record_bytes });
-    // A pod that moves no record must be able to answer while the registry is down.
-    let shaper =
-        if revision.spectates || revision.spec.suspend { None } else { Shaper::from_spec(&revision.spec, secrets)? };
-    Ok(match shaper {
-        Some(shaper) => builder.with_transform(shaper),
-        None => builder,
     })
 }

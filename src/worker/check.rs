@@ -99,7 +99,8 @@ async fn try_all(revision: &Revision, secrets: &(dyn Secrets + Sync)) -> Result<
                     .await
             }
             AnySink::S3(sink) if check.destination.is_some() => sink.check().await,
-            AnySink::S3(_) | AnySink::Stdout => Ok(Vec::new()),
+            AnySink::Iceberg(sink) if check.destination.is_some() => sink.check(check.topics.keys()).await,
+            AnySink::S3(_) | AnySink::Iceberg(_) | AnySink::Stdout => Ok(Vec::new()),
         }
     };
     let found = step("checking the sink", checking, &mut check.findings).await;

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use assemble::{check_offline, run_pipeline};
+pub(crate) use assemble::{check_offline, read_source, run_pipeline};
 pub(crate) use errands::{Errand, Site};
 pub(crate) use lag::{Lags, look_at_lag};
 use tokio::net::TcpListener;

@@ -90,6 +90,7 @@ impl<'a> Purge<'a> {
         match &self.sink {
             AnySink::Kafka(sink) => sink.add_leftovers(&mut leftovers).await?,
             AnySink::S3(sink) => sink.add_leftovers(is_backup, &mut leftovers).await?,
+            AnySink::Iceberg(sink) => sink.store.add_leftovers(false, &mut leftovers).await?,
             AnySink::Stdout => {}
         }
         Ok(leftovers)

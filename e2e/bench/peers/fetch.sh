@@ -11,20 +11,10 @@ FLINK=(org.apache.flink:flink-{clients,streaming-java,connector-base,connector-f
   org.apache.flink:flink-connector-kafka:5.0.0-2.2 org.apache.hadoop:hadoop-mapreduce-client-core:3.3.4:alone
   org.apache.avro:avro:1.12.0:alone)
 
-# compile NAME LIBRARIES SOURCE...
-compile() {
-  local classes=$CACHE/peers/$1/classes digest
-  digest=$(cat "${@:3}" | sha256sum)
-  [ "$(cat "$classes/digest" 2>/dev/null)" != "$digest" ] || return 0
-  rm -rf "$classes"
-  javac -proc:none -cp "$2/*" -d "$classes" "${@:3}"
-  echo "$digest" >"$classes/digest"
-}
-
 jars peers/mirrormaker org.apache.kafka:connect-{mirror,runtime}:3.9.1 "$LOGGER"
 [ "${1:-}" != mirrormaker ] || exit 0
 jars peers/streams org.apache.kafka:kafka-streams:4.4.0 "${JACKSON[@]}" "$LOGGER"
 jars peers/flink "${FLINK[@]}" "${JACKSON[@]}" "$LOGGER"
-compile judge "$CACHE/kafka/libs" "$peers"/judge/*.java
-compile streams "$CACHE/peers/streams/libs" "$peers"/Mask.java "$peers"/streams/*.java
-compile flink "$CACHE/peers/flink/libs" "$peers"/Mask.java "$peers"/flink/*.java
+compile "$CACHE/peers/judge/classes" "$CACHE/kafka/libs" "$peers"/judge/*.java
+compile "$CACHE/peers/streams/classes" "$CACHE/peers/streams/libs" "$peers"/Mask.java "$peers"/streams/*.java
+compile "$CACHE/peers/flink/classes" "$CACHE/peers/flink/libs" "$peers"/Mask.java "$peers"/flink/*.java

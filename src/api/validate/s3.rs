@@ -10,10 +10,11 @@ use crate::api::{
 };
 
 /// One CopyObject takes 5 GB at most, and a file may pass its target by a batch.
-const FILE_SIZES: RangeInclusive<ByteSize> = ByteSize(1 << 10)..=ByteSize(4 << 30);
+pub(super) const FILE_SIZES: RangeInclusive<ByteSize> = ByteSize(1 << 10)..=ByteSize(4 << 30);
 const WATCH_INTERVALS: RangeInclusive<Span> = Span(Duration::from_secs(1))..=Span(Duration::from_secs(86_400));
 /// With the longest topic name, a key then stays within 1,024 bytes.
 const LONGEST_PREFIX: usize = 512;
+const LONGEST_PREFIX_BEFORE_FIELDS: usize = 256;
 const LONGEST_PATH: usize = 160;
 
 pub(super) fn check(spec: &PipelineSpec, found: &mut Invalid) {
@@ -48,7 +49,7 @@ pub(super) fn check(spec: &PipelineSpec, found: &mut Invalid) {
 
 /// Refuses a prefix that the sink writes under, if the source would read it.
 pub(super) fn refuse_feedback(spec: &PipelineSpec, path: &str, written: &str, found: &mut Invalid) {
-    if let Some((source, sink)) = spec.source.s3.as_ref().zip(spec.sink.s3.as_ref())
+    if let Some((source, sink)) = spec.source.s3.as_ref().zip(spec.sink.files())
         && source.bucket == sink.bucket
         && source.endpoint.as_deref().map(|url| url.trim_end_matches('/'))
             == sink.endpoint.as_deref().map(|url| url.trim_end_matches('/'))
@@ -143,8 +144,13 @@ fn sink(sink: &S3SinkSpec, found: &mut Invalid) {
         &at(".path"),
         format!("is over {LONGEST_PATH} bytes"),
     );
-    if let Err(cause) = sink.path() {
-        found.add(&at(".path"), cause);
+    match sink.path() {
+        Err(cause) => found.add(&at(".path"), cause),
+        Ok(path) => found.require(
+            path.fields().next().is_none() || sink.directory().len() <= LONGEST_PREFIX_BEFORE_FIELDS,
+            &at(".prefix"),
+            format!("must have at most {LONGEST_PREFIX_BEFORE_FIELDS} bytes, since path has fields"),
+        ),
     }
     found.staging_prefix(&at(".stagingPrefix"), sink.staging_prefix.as_deref());
     found.require(sink.state_directory() != sink.directory(), &at(".stagingPrefix"), "cannot be the files' own prefix");
@@ -159,7 +165,7 @@ fn sink(sink: &S3SinkSpec, found: &mut Invalid) {
     );
 }
 
-fn connection(path: &str, connection: S3Connection<'_>, prefix: Option<&str>, found: &mut Invalid) {
+pub(super) fn connection(path: &str, connection: S3Connection<'_>, prefix: Option<&str>, found: &mut Invalid) {
     let bucket = connection.bucket;
     found.require(
         is_plain_name(bucket, 255),

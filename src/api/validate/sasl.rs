@@ -1,7 +1,7 @@
 //! Checks that a login has its mechanism's fields, and no others.
 
 use super::Invalid;
-use crate::api::{KafkaConnection, Sasl, SaslMechanism};
+use crate::api::{KafkaConnection, OAuthClient, Sasl, SaslMechanism};
 
 pub(super) fn check(path: &str, connection: KafkaConnection<'_>, found: &mut Invalid) {
     let Some(sasl) = connection.sasl else { return };
@@ -28,22 +28,8 @@ pub(super) fn check(path: &str, connection: KafkaConnection<'_>, found: &mut Inv
         "AwsMskIam needs TLS: add `tls: {}` beside `sasl`",
     );
     found.text_value(&at("username"), sasl.username.as_ref());
-    found.text_value(&at("clientId"), sasl.client_id.as_ref());
-    found.label(&at("scope"), sasl.scope.as_ref(), 1024);
-    found.label(&at("audience"), sasl.audience.as_ref(), 1024);
-    found.tls(&at("tokenEndpointTls"), sasl.token_endpoint_tls.as_ref());
-    if let Some(url) = &sasl.token_endpoint {
-        // Some issuers have escapes or a query after the host.
-        let path_start = url.match_indices('/').nth(2).map_or(url.len(), |(index, _)| index);
-        let (origin, rest) = url.split_at(path_start);
-        found.url(&at("tokenEndpoint"), origin, "https://login.shop/oauth2/token");
-        let fits = rest.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-~%?=&+:@,".contains(&byte));
-        found.require(fits, &at("tokenEndpoint"), "has a character that a URL must escape");
-        found.require(
-            sasl.token_endpoint_tls.is_none() || url.starts_with("https://"),
-            &at("tokenEndpointTls"),
-            "needs an https URL",
-        );
+    if let Some(client) = sasl.oauth_client() {
+        oauth(path, &client, found);
     }
     // RFC 7628, section 3.1.
     for (name, value) in &sasl.extensions {
@@ -64,6 +50,27 @@ pub(super) fn check(path: &str, connection: KafkaConnection<'_>, found: &mut Inv
         (1..=64).contains(&region.len()) && region.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
     found.require(sasl.region.as_ref().is_none_or(is_region), &at("region"), "must be a region such as eu-west-1");
+}
+
+pub(super) fn oauth(path: &str, client: &OAuthClient, found: &mut Invalid) {
+    let at = |field: &str| format!("{path}.{field}");
+    found.text_value(&at("clientId"), Some(&client.client_id));
+    found.label(&at("scope"), client.scope.as_ref(), 1024);
+    found.label(&at("audience"), client.audience.as_ref(), 1024);
+    found.tls(&at("tokenEndpointTls"), client.token_endpoint_tls.as_ref());
+    if let Some(url) = &client.token_endpoint {
+        // Some issuers have escapes or a query after the host.
+        let path_start = url.match_indices('/').nth(2).map_or(url.len(), |(index, _)| index);
+        let (origin, rest) = url.split_at(path_start);
+        found.url(&at("tokenEndpoint"), origin, "https://login.shop/oauth2/token");
+        let fits = rest.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-~%?=&+:@,".contains(&byte));
+        found.require(fits, &at("tokenEndpoint"), "has a character that a URL must escape");
+        found.require(
+            client.token_endpoint_tls.is_none() || url.starts_with("https://"),
+            &at("tokenEndpointTls"),
+            "needs an https URL",
+        );
+    }
 }
 
 fn fields(sasl: &Sasl) -> [(&'static str, bool); 10] {

@@ -6,7 +6,7 @@ use super::{Invalid, s3};
 use crate::api::s3::as_directory;
 use crate::api::shape::{LONGEST_PROGRAM, MOST_COLUMNS};
 use crate::api::{
-    BadRecordAction, FileCompression, FileFormat, KafkaSinkSpec, MetadataField, OnBadRecord, PayloadFormat,
+    BadRecordAction, ColumnSpec, FileCompression, FileFormat, KafkaSinkSpec, MetadataField, OnBadRecord, PayloadFormat,
     PipelineSpec, S3SinkSpec, SchemaRegistry,
 };
 
@@ -95,20 +95,29 @@ fn layout(spec: &PipelineSpec, sink: &S3SinkSpec, found: &mut Invalid) {
         &at("metadataFields"),
         "needs format: Ndjson or Parquet",
     );
-    found.require(BTreeSet::from_iter(fields).len() == fields.len(), &at("metadataFields"), "names a field twice");
+    metadata_fields(spec, &at("metadataFields"), fields, found);
+    if let Some(schema) = sink.parquet.as_ref().and_then(|parquet| parquet.schema.as_ref()) {
+        columns(spec, &at("parquet.schema"), schema, fields, found);
+    }
+}
+
+pub(super) fn metadata_fields(spec: &PipelineSpec, path: &str, fields: &[MetadataField], found: &mut Invalid) {
+    found.require(BTreeSet::from_iter(fields).len() == fields.len(), path, "names a field twice");
     found.require(
         spec.source.s3.is_some() || !fields.contains(&MetadataField::Object),
-        &at("metadataFields"),
+        path,
         "`object` needs an S3 source",
     );
-    let Some(schema) = sink.parquet.as_ref().and_then(|parquet| parquet.schema.as_ref()) else {
-        return found.require(
-            !is_parquet || spec.payloads().value == PayloadFormat::Registry || spec.csv_source().is_some(),
-            &at("parquet.schema"),
-            "is needed, unless the source has format Csv, or its values have format Registry",
-        );
-    };
-    found.within(&at("parquet.schema's length"), Some(schema.len()), &(1..=MOST_COLUMNS));
+}
+
+pub(super) fn columns(
+    spec: &PipelineSpec,
+    path: &str,
+    schema: &[ColumnSpec],
+    fields: &[MetadataField],
+    found: &mut Invalid,
+) {
+    found.within(&format!("{path}'s length"), Some(schema.len()), &(1..=MOST_COLUMNS));
     let copies_parquet = spec.transform.is_none()
         && spec
             .source
@@ -118,7 +127,7 @@ fn layout(spec: &PipelineSpec, sink: &S3SinkSpec, found: &mut Invalid) {
     // Most engines do not tell upper case from lower.
     let mut names: BTreeSet<String> = fields.iter().map(|field| field.column().to_owned()).collect();
     for (index, column) in schema.iter().enumerate() {
-        let path = at(&format!("parquet.schema[{index}]"));
+        let path = format!("{path}[{index}]");
         found.label(&format!("{path}.name"), Some(&column.name), 255);
         found.require(names.insert(column.name.to_lowercase()), &path, format!("`{}` is named twice", column.name));
         match column.column() {
@@ -157,13 +166,14 @@ fn dead_letters(spec: &PipelineSpec, on: &OnBadRecord, id: &str, found: &mut Inv
         let is_read = spec.shares_a_broker() && read.as_ref().is_some_and(|read| read.includes(topic));
         found.require(!is_read, &at(".topic"), "the pipeline would read its own dead letters");
     }
-    if let Some(sink) = &spec.sink.s3 {
+    if let Some(sink) = spec.sink.files() {
         let Some(prefix) = on.prefix.as_deref().filter(|prefix| !prefix.is_empty() && on.topic.is_none()) else {
             return found.add(&at(""), "dead letters go to the same sink: set prefix, and no topic");
         };
         found.key_prefix(&at(".prefix"), Some(prefix));
         let letters = as_directory(prefix);
-        let is_mixed = letters == sink.directory() || (sink.is_envelope() && s3::overlap(&letters, &sink.directory()));
+        let is_mixed = (spec.sink.s3.is_some() && letters == sink.directory())
+            || (sink.is_envelope() && s3::overlap(&letters, &sink.directory()));
         found.require(!is_mixed, &at(".prefix"), "would mix dead letters with the sink's files: give them their own");
         s3::refuse_feedback(spec, &at(".prefix"), &letters, found);
     }

@@ -1,4 +1,4 @@
-//! Reading and writing S3, and stores that speak its API.
+//! Reading and writing S3, and stores that speak its API. An Iceberg sink is the S3 sink with another last step.
 
 mod bucket;
 mod chain;
@@ -10,7 +10,7 @@ mod sink;
 mod source;
 pub(crate) mod store;
 
-pub use sink::S3Sink;
+pub use sink::{IcebergSink, S3Sink};
 #[cfg(test)]
-pub(crate) use sink::protocol;
+pub(crate) use sink::{protocol, table::protocol as table_protocol};
 pub use source::{S3Batch, S3Lane, S3Source};

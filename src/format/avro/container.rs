@@ -38,7 +38,8 @@ impl AvroFramer {
         }
         let (schema, codec) = read_header(&mut input.by_ref().take(LARGEST_HEADER_BYTES))
             .map_err(|_| refusal(format!("its header is damaged, or over {LARGEST_HEADER_BYTES} bytes")))?;
-        let schema = Schema::parse(&schema, []).map_err(|cause| refusal(format!("its schema: {cause}")))?;
+        let schema = Schema::parse(&schema, [], super::Dialect::Avro)
+            .map_err(|cause| refusal(format!("its schema: {cause}")))?;
         let unpack = unpacker(&codec).ok_or_else(|| refusal(format!("its codec, {codec:.30}, is unknown")))?;
         let sync = array(&mut input)?;
         Ok(Self { input, schema, unpack, sync, block: Vec::new(), place: 0, left: 0, row: 0, record_bytes })

@@ -44,6 +44,10 @@ impl<'a> Data<'a> {
                 let mut inner = Data(self.bytes(None)?);
                 Scalar::decimal(inner.bytes(None)?, inner.long()?)?
             }
+            Kind::ScaledDigits => {
+                let scale = self.long()?;
+                Scalar::decimal(self.bytes(None)?, scale)?
+            }
             Kind::Uuid => Scalar::Uuid(uuid::Uuid::from_bytes(self.array()?)),
             Kind::Temporal(kind) => Scalar::Temporal(*kind, self.long()?),
             Kind::Enum(symbols) => Scalar::Text(self.one_of(symbols, "an enum has no such symbol")?.as_bytes()),

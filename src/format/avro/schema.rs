@@ -1,11 +1,11 @@
 //! An Avro schema. As in Confluent's reader, names may be anything, and defaults are not checked.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
 use super::super::Temporal;
-use super::TYPE_FIELD;
+use super::{TYPE_FIELD, connect};
 use crate::model::TimeUnit;
 
 /// Whether two branches look alike is asked of each pair.
@@ -21,6 +21,17 @@ pub(crate) struct Schema {
     pub(crate) root: TypeId,
     /// Those that are not null, by record and field, as JSON text.
     defaults: HashMap<(TypeId, usize), String>,
+    /// The strings that are known to be RFC 3339 times.
+    times_in_text: HashSet<TypeId>,
+}
+
+/// Which of a schema's annotations give types.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    #[default]
+    Avro,
+    /// Also the names that Kafka Connect and Debezium give.
+    Connect,
 }
 
 /// Where one has a size, it is a `fixed`.
@@ -33,8 +44,14 @@ pub(crate) enum Kind {
     Double,
     String,
     Bytes(Option<usize>),
-    Decimal { size: Option<usize>, precision: u32, scale: u32 },
+    Decimal {
+        size: Option<usize>,
+        precision: u32,
+        scale: u32,
+    },
     BigDecimal,
+    /// Debezium's record of a scale and the digits.
+    ScaledDigits,
     Uuid,
     Duration,
     Temporal(Temporal),
@@ -53,8 +70,12 @@ pub(crate) struct Branch {
 
 impl Schema {
     /// `references` define the types that it names.
-    pub(crate) fn parse<'a>(text: &'a str, references: impl IntoIterator<Item = &'a str>) -> Result<Self, String> {
-        let (mut parser, mut root) = (Parser::default(), TypeId(0));
+    pub(crate) fn parse<'a>(
+        text: &'a str,
+        references: impl IntoIterator<Item = &'a str>,
+        dialect: Dialect,
+    ) -> Result<Self, String> {
+        let (mut parser, mut root) = (Parser { dialect, ..Parser::default() }, TypeId(0));
         for text in references.into_iter().chain([text]) {
             let json = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
             root = parser.kind(&json, "")?;
@@ -67,6 +88,7 @@ impl Schema {
             types: parser.types.into_iter().map(defined).collect::<Result<_, _>>()?,
             root,
             defaults: parser.defaults,
+            times_in_text: parser.times_in_text,
         };
         (0..schema.types.len()).for_each(|index| schema.mark_lookalikes(index));
         Ok(schema)
@@ -78,6 +100,10 @@ impl Schema {
 
     pub(crate) fn default_of(&self, record: TypeId, field: usize) -> Option<&str> {
         self.defaults.get(&(record, field)).map(String::as_str)
+    }
+
+    pub(crate) fn is_a_time_in_text(&self, id: TypeId) -> bool {
+        self.times_in_text.contains(&id)
     }
 
     pub(crate) fn name(&self, id: TypeId) -> &str {
@@ -121,7 +147,7 @@ impl<'a> Look<'a> {
             Kind::Null | Kind::Boolean | Kind::Array(_) | Kind::Union(_) => Self::Unique,
             Kind::Int | Kind::Long => Self::Integer,
             Kind::Float | Kind::Double => Self::Fraction,
-            Kind::Decimal { .. } | Kind::BigDecimal => Self::Number,
+            Kind::Decimal { .. } | Kind::BigDecimal | Kind::ScaledDigits => Self::Number,
             Kind::String | Kind::Bytes(_) | Kind::Uuid | Kind::Temporal(_) => Self::Text,
             Kind::Enum(symbols) => Self::Symbols(symbols.iter().map(String::as_str).collect()),
             Kind::Map(_) | Kind::Duration => Self::Object,
@@ -147,6 +173,8 @@ struct Parser {
     types: Vec<(String, Option<Kind>)>,
     named: HashMap<String, TypeId>,
     defaults: HashMap<(TypeId, usize), String>,
+    times_in_text: HashSet<TypeId>,
+    dialect: Dialect,
 }
 
 impl Parser {
@@ -203,7 +231,11 @@ impl Parser {
                 return self.slot(if is_outside { name.to_owned() } else { full });
             }
         };
-        self.add(name, Some(logical(plain, object)))
+        let named = connect::name(object).filter(|_| self.dialect == Dialect::Connect);
+        let kind = named.and_then(|named| connect::kind(named, &plain, object));
+        let id = self.add(name, Some(kind.unwrap_or_else(|| logical(plain, object))));
+        self.times_in_text.extend((name == "string" && named == Some(connect::TIME_IN_TEXT)).then_some(id));
+        id
     }
 
     fn definition(&mut self, word: &str, object: &Map<String, Value>, outer: &str) -> Result<TypeId, String> {
@@ -233,7 +265,11 @@ impl Parser {
                     }
                     fields.push((own.to_owned(), self.kind(part(field, "type")?, namespace)?));
                 }
-                Kind::Record(fields)
+                let kinds = Vec::from_iter(fields.iter().map(|(_, id)| &self.types[id.0].1));
+                let is_a_number = self.dialect == Dialect::Connect
+                    && connect::name(object) == Some(connect::SCALED_DIGITS)
+                    && matches!(kinds[..], [Some(Kind::Int), Some(Kind::Bytes(None))]);
+                if is_a_number { Kind::ScaledDigits } else { Kind::Record(fields) }
             }
         };
         self.types[id.0].1 = Some(kind);

@@ -52,7 +52,7 @@ impl Strand {
         let schema = Arc::new(Schema::new([Arc::clone(&self.0)]));
         let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
         let file = SerializedFileWriter::new(io::sink(), root, Arc::clone(properties))?;
-        ArrowRowGroupWriterFactory::try_new(&file, schema)?.create_column_writers(0)
+        ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)
     }
 
     pub(super) fn encode(&self, encoders: &mut [ArrowColumnWriter]) -> Result<()> {

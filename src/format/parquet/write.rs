@@ -8,6 +8,7 @@ use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::ArrowColumnWriter;
 use parquet::basic::{Compression, GzipLevel, ZstdLevel};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use parquet::file::writer::SerializedFileWriter;
@@ -89,9 +90,16 @@ impl ParquetEncoder {
     }
 
     /// Gives the rest of the file.
-    pub(crate) fn finish(mut self) -> Result<Vec<u8>, ParquetError> {
+    pub(crate) fn finish(self) -> Result<Vec<u8>, ParquetError> {
+        self.finish_with_row_groups().map(|(bytes, _)| bytes)
+    }
+
+    /// The same, and what its footer says.
+    pub(crate) fn finish_with_row_groups(mut self) -> Result<(Vec<u8>, Vec<RowGroupMetaData>), ParquetError> {
         self.end_row_group()?;
-        self.file.map_or(Ok(Vec::new()), SerializedFileWriter::into_inner)
+        let Some(file) = self.file else { return Ok(Default::default()) };
+        let row_groups = file.flushed_row_groups().to_vec();
+        Ok((file.into_inner()?, row_groups))
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {

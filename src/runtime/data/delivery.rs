@@ -202,7 +202,9 @@ impl Delivery<'_> {
 
     fn write_rows(&mut self, encoder: &dyn RowEncoder, records: &[Record<'_>]) -> Result<Option<Stop>, WriteError> {
         let encoded = encoder.encode(records, self.object, OUTPUT_BYTES_AT_ONCE, self.stages.record_bytes);
-        let outputs = || encoded.batches.iter().map(|rows| &rows.outputs).chain([&encoded.tombstones]);
+        // A tombstone is no row, so it is no reason to make a target.
+        let routed_tombstones = (!self.routes.is_on_demand).then_some(&encoded.tombstones);
+        let outputs = || encoded.batches.iter().map(|rows| &rows.outputs).chain(routed_tombstones);
         if let Some(obstacle) = outputs().filter_map(|outputs| self.obstacle(outputs)).min_by_key(Stop::offset) {
             // A batch has no half, so those before it are encoded again.
             return Ok(self.write_rows(encoder, before(records, Some(obstacle.offset())))?.or(Some(obstacle)));
@@ -216,10 +218,11 @@ impl Delivery<'_> {
         encoded.setback.map(|(offset, setback)| Stop::of(offset, setback)).transpose()
     }
 
-    /// Why the first of these that has a topic of its own may not go there now.
+    /// Why the first of these may not go to its target now.
     fn obstacle(&mut self, outputs: &[Output<'_>]) -> Option<Stop> {
-        outputs.iter().find_map(|Output { record, topic, .. }| {
-            Some(match self.routes.check(&self.lane.topic, topic.as_deref()?).err()? {
+        outputs.chunk_by(|one, next| one.topic == next.topic).find_map(|run| {
+            let Output { record, topic, .. } = &run[0];
+            Some(match self.routes.check(&self.lane.topic, topic.as_deref()).err()? {
                 Obstacle::Pending(problem) => Stop::Wait(record.offset, problem),
                 Obstacle::Held(incident) => Stop::Held(record.offset, incident),
             })

@@ -129,7 +129,11 @@ impl<Lane: SourceLane> Flow<Lane> {
 
     /// What parked records are waiting for.
     pub(crate) fn problems(&self) -> impl Iterator<Item = Problem> {
-        self.parked.values().filter_map(|parked| parked.problem.clone())
+        self.parked.values().filter_map(|parked| parked.problem.clone()).chain(self.writer.unpublished())
+    }
+
+    pub(crate) fn has_unpublished_output(&self) -> bool {
+        self.writer.unpublished().is_some()
     }
 
     pub(crate) fn wants_commit(&self) -> bool {

@@ -32,6 +32,8 @@ struct OfTopic {
 pub(crate) struct Routes {
     targets: Option<Arc<dyn Targets>>,
     topics: BTreeMap<String, OfTopic>,
+    /// A record that has no chosen topic counts as having chosen its own.
+    pub(crate) is_on_demand: bool,
     /// Chosen routes that are yet to be put up for admission.
     pub(crate) wanted: Vec<Route>,
     written: WrittenTargets,
@@ -42,7 +44,8 @@ pub(crate) struct Routes {
 
 impl Routes {
     pub(crate) fn new(targets: Option<Arc<dyn Targets>>, written: WrittenTargets) -> Self {
-        Self { targets, written, ..Self::default() }
+        let is_on_demand = targets.as_ref().is_some_and(|targets| targets.provides_on_demand());
+        Self { targets, is_on_demand, written, ..Self::default() }
     }
 
     /// Whether the shard has written this source, as it now is, along the route.
@@ -61,7 +64,11 @@ impl Routes {
     }
 
     /// Whether a record may go to the topic that a transform has chosen. A route that is new is put up for admission.
-    pub(crate) fn check(&mut self, topic: &str, chosen: &str) -> Result<(), Obstacle> {
+    pub(crate) fn check(&mut self, topic: &str, chosen: Option<&str>) -> Result<(), Obstacle> {
+        let Some(chosen) = chosen.or(self.is_on_demand.then_some(topic)) else { return Ok(()) };
+        if self.is_on_demand && !self.topics.contains_key(topic) {
+            self.topics.insert(topic.to_owned(), OfTopic::default());
+        }
         let Some((targets, of_topic)) = self.targets.as_ref().zip(self.topics.get_mut(topic)) else { return Ok(()) };
         match of_topic.chosen.get(chosen) {
             Some(Ok(_)) => Ok(()),
@@ -78,6 +85,7 @@ impl Routes {
     /// Records are going along a route.
     pub(crate) fn note(&mut self, topic: &str, chosen: Option<&str>) -> Result<(), Problem> {
         let Some(of_topic) = self.topics.get(topic) else { return Ok(()) };
+        let chosen = chosen.or(self.is_on_demand.then_some(topic));
         let routed = chosen.and_then(|chosen| of_topic.chosen.get(chosen)?.as_ref().ok());
         let Some(Admitted { target, id, source_id }) = routed.or(of_topic.usual.as_ref()) else { return Ok(()) };
         let known = self.written.get(target);

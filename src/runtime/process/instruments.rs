@@ -163,7 +163,8 @@ impl Instruments {
     }
 
     pub(crate) fn count_skipped(&self, skipped: Skipped) {
-        let Skipped { bad_records, lost_records, lost_files, tombstones, fields, rests_of_objects } = skipped;
+        let Skipped { bad_records, lost_records, lost_files, tombstones, fields, rests_of_objects, rescued_values } =
+            skipped;
         for (kind, count) in [
             ("bad_record", bad_records),
             ("lost_record", lost_records),
@@ -171,6 +172,7 @@ impl Instruments {
             ("tombstone", tombstones),
             ("field", fields),
             ("rest_of_object", rests_of_objects),
+            ("rescued_value", rescued_values),
         ] {
             self.skipped.get_or_create(&label("kind", kind)).inc_by(count);
         }

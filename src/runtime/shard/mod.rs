@@ -182,11 +182,16 @@ impl<S: Source> Driver<S> {
 
     fn verdict(&mut self) -> Verdict {
         let (is_exhausted, has_incidents) = (!self.session().has_lanes(), !self.session().incidents().is_empty());
+        let is_published = !self.session().flow().has_unpublished_output();
         let seen = Observed {
             is_released: self.release.is_cancelled(),
             is_closing: self.shared.origin.maps.is_closing(),
-            is_drained: is_exhausted && self.session().drained && !self.shared.stages.holds && !has_incidents,
-            is_blocked: is_exhausted && has_incidents,
+            is_drained: is_exhausted
+                && self.session().drained
+                && !self.shared.stages.holds
+                && !has_incidents
+                && is_published,
+            is_blocked: is_exhausted && (has_incidents || !is_published),
             has_moved: !self.session().flow().moved.is_empty(),
             wants_commit: self.session().flow().wants_commit(),
             is_outdated: self.must_reopen(),

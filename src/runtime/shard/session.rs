@@ -184,12 +184,13 @@ impl<S: Source> Session<S> {
             origin: Arc::clone(&self.terms.origin),
             waived: Arc::clone(&self.terms.waived),
         };
+        let is_deferred = lane.is_some() && self.flow().routes.is_on_demand;
         let least_partitions = lane.as_ref().map_or(1, |lane| lane.index.saturating_add(1));
         self.preparing.push(self.shared.host.start(async move {
             loop {
                 let known = shared.source.status().borrow().topics.get(&request.route.topic).cloned();
                 request.shape = known.unwrap_or_else(|| TopicShape::with_partitions(1));
-                let needs_target = request.shape.partitions > 0 || lane.is_none();
+                let needs_target = !is_deferred && (request.shape.partitions > 0 || lane.is_none());
                 request.shape.partitions = request.shape.partitions.max(least_partitions);
                 let result = match shared.edges.as_ref().filter(|_| needs_target) {
                     Some(edges) => edges.admit(&request).await.map(Some),

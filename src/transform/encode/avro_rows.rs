@@ -9,8 +9,8 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int32Type, TimestampMicrosecondType, TimestampMillisecondType};
 use arrow_array::{Array, ArrayRef, BinaryArray};
-use arrow_avro::reader::{Decoder, DecoderMode, ReaderBuilder};
-use arrow_avro::schema::{AvroSchema, SchemaStore};
+use arrow_avro::reader::{Decoder, ReaderBuilder};
+use arrow_avro::schema::{AvroSchema, Fingerprint, FingerprintAlgorithm, SchemaStore};
 use arrow_schema::{ArrowError, DataType};
 use serde_json::{Value, json};
 
@@ -22,6 +22,8 @@ use crate::format::{Scalar, Temporal, without_panic};
 use crate::model::{Column, ColumnType, TimeUnit};
 
 const CELL_BYTES: usize = 8;
+/// The library takes only framed records. This names schema 0.
+const FRAME: [u8; 5] = [0; 5];
 
 /// The record's schema, its columns, and the schema that the library is given, if it can take one.
 fn parts(shape: &Shape) -> Option<(&WrittenAvro, &[Column], &AvroSchema)> {
@@ -37,10 +39,9 @@ fn parts(shape: &Shape) -> Option<(&WrittenAvro, &[Column], &AvroSchema)> {
 }
 
 fn decoder(schema: &AvroSchema, rows: usize) -> Result<Decoder, ArrowError> {
-    let mut store = SchemaStore::new();
-    store.register(schema.clone())?;
-    let builder = ReaderBuilder::new().with_writer_schema_store(store).with_batch_size(rows);
-    builder.with_decoder_mode(DecoderMode::UnframedDatum).build_decoder()
+    let mut store = SchemaStore::new_with_type(FingerprintAlgorithm::Id);
+    store.set(Fingerprint::Id(0), schema.clone())?;
+    ReaderBuilder::new().with_writer_schema_store(store).with_batch_size(rows).build_decoder()
 }
 
 /// The same type with no references, with names that the library takes, and with only the logical types that a column keeps.
@@ -52,7 +53,7 @@ fn plain(schema: &Schema, id: TypeId, column: &ColumnType, names: &mut usize) ->
     };
     let is_null = |branch: &Branch| matches!(schema.kind(branch.id), Kind::Null);
     Some(match (schema.kind(id), column) {
-        (_, ColumnType::Json) => return None,
+        (_, ColumnType::Json) | (Kind::String, ColumnType::Timestamp { .. }) => return None,
         (Kind::Union(branches), _)
             if let [first, second] = &branches[..]
                 && is_null(first) != is_null(second) =>
@@ -162,7 +163,7 @@ pub(super) fn decode(shape: &Shape, records: &[&[u8]]) -> Result<Vec<ArrayRef>, 
     let decode = || {
         let mut decoder = decoder(schema, records.len())?;
         for data in records {
-            if decoder.decode(data)? != data.len() {
+            if decoder.decode(&FRAME)? + decoder.decode(data)? != FRAME.len() + data.len() {
                 return Err(failed("bytes are left over"));
             }
         }

@@ -9,10 +9,11 @@ use super::super::decode::Decoded;
 use super::super::envelope;
 use super::super::shape::Shape;
 use super::super::vrl::{Envelope, Program, Remapped};
-use super::columns::Columns;
+use super::agreement::Agreement;
+use super::columns::{Columns, RowLayout, Strays};
 use super::{Encoder, avro_rows, fields_of};
 use crate::format::columns::{Builder, Size, struct_of};
-use crate::model::{Output, Rows, Table};
+use crate::model::{Output, RESCUED_COLUMN, Rows, Wish};
 use crate::ports::{EncodedRows, Setback};
 
 /// A larger row does not go to `arrow-avro`, whose memory is not metered.
@@ -23,6 +24,7 @@ const COLUMN_BYTES: usize = 128;
 pub(in super::super) struct Batches<'r, 'a> {
     encoder: &'r Encoder,
     columns: &'r Columns,
+    agreement: Agreement<'r>,
     record_bytes: usize,
     runs: Vec<Run<'r, 'a>>,
     tombstones: Vec<Output<'a>>,
@@ -33,13 +35,13 @@ pub(in super::super) struct Batches<'r, 'a> {
 
 /// Rows of one table that follow one another, and are made in the same way.
 struct Run<'r, 'a> {
-    table: Arc<Table>,
+    layout: Arc<RowLayout>,
     builder: Builder,
     size: Size,
     /// If they are Avro that is yet to be decoded, the builder has only their metadata.
     avro: Option<(Arc<Shape>, Vec<&'r [u8]>)>,
     outputs: Vec<Output<'a>>,
-    dropped_fields: Vec<u32>,
+    strays: Vec<Strays>,
 }
 
 impl<'r, 'a> Batches<'r, 'a> {
@@ -49,6 +51,7 @@ impl<'r, 'a> Batches<'r, 'a> {
         Some(Self {
             encoder,
             columns,
+            agreement: Agreement::new(columns),
             record_bytes,
             runs: Vec::new(),
             tombstones: Vec::new(),
@@ -57,18 +60,20 @@ impl<'r, 'a> Batches<'r, 'a> {
         })
     }
 
-    fn run_for(&mut self, table: &Arc<Table>, avro: Option<&Arc<Shape>>) -> usize {
-        let last =
-            self.runs.iter().rposition(|run| Arc::ptr_eq(&run.table, table) || run.table.version == table.version);
-        last.filter(|index| self.runs[*index].avro.is_some() == avro.is_some()).unwrap_or_else(|| {
-            self.memory_bytes += COLUMN_BYTES * table.columns.iter().map(|column| column.kind.leaves()).sum::<usize>();
+    fn run_for(&mut self, layout: &Arc<RowLayout>, avro: Option<&Arc<Shape>>) -> usize {
+        let last = self.runs.iter().rposition(|run| run.layout == *layout);
+        let is_made_alike = |index: &usize| {
+            self.runs[*index].avro.as_ref().map(|(shape, _)| &shape.version) == avro.map(|it| &it.version)
+        };
+        last.filter(is_made_alike).unwrap_or_else(|| {
+            self.memory_bytes += COLUMN_BYTES * layout.columns.iter().map(|column| column.kind.leaves()).sum::<usize>();
             self.runs.push(Run {
-                table: Arc::clone(table),
-                builder: Builder::of_fields(&table.columns),
+                layout: Arc::clone(layout),
+                builder: Builder::of_fields(&layout.columns),
                 size: Size::default(),
                 avro: avro.map(|shape| (Arc::clone(shape), Vec::new())),
                 outputs: Vec::new(),
-                dropped_fields: Vec::new(),
+                strays: Vec::new(),
             });
             self.runs.len() - 1
         })
@@ -86,10 +91,52 @@ impl<'r, 'a> Batches<'r, 'a> {
             self.tombstones.push(output);
             return Ok(());
         };
-        let table = self.columns.table(decoded.shape.as_deref(), program)?;
-        let index = self.run_for(table, None);
-        let dropped_fields = self.columns.fill(table, fields, decoded, &mut self.runs[index].builder)?;
-        self.end_row(index, decoded, output, dropped_fields)
+        let (columns, shape) = (self.columns, decoded.shape.as_ref());
+        if !columns.are_shared(shape.map(Arc::as_ref)) {
+            let layout = columns.fixed(shape.map(Arc::as_ref), program)?;
+            let index = self.run_for(layout, None);
+            let strays = columns.fill(layout, fields, decoded, &mut self.runs[index].builder)?;
+            return self.end_row(index, decoded, output, strays);
+        }
+        let view = self.agreement.view(output.destination(), shape, program)?;
+        if (self.is_surveying() || !view.is_settled()) && self.agreement.survey(&view, fields, decoded, false) {
+            return Err(Setback::Wait(None));
+        }
+        let index = self.run_for(&view.layout, None);
+        let filled = columns.fill(&view.layout, fields, decoded, &mut self.runs[index].builder);
+        let rescues = filled.as_ref().is_ok_and(|strays| strays.rescued > 0);
+        // A column that is required rescues nothing, but may be widened.
+        if (rescues || filled.is_err()) && self.agreement.survey(&view, fields, decoded, rescues) {
+            return Err(Setback::Wait(None));
+        }
+        match filled? {
+            _ if view.layout.columns.is_empty() => {
+                Err("it has no field that a column could be made of".to_owned().into())
+            }
+            _ if rescues && !view.layout.has_rescued => {
+                Err(format!("it has a value that fits no column, and the table's {RESCUED_COLUMN} is not a string")
+                    .into())
+            }
+            strays => self.end_row(index, decoded, output, strays),
+        }
+    }
+
+    /// Whether records are only being looked at, for the columns that they call for.
+    pub(in super::super) fn is_surveying(&self) -> bool {
+        self.agreement.wishes.is_some()
+    }
+
+    pub(in super::super) fn begin_survey(&mut self) {
+        self.agreement.wishes.get_or_insert_default();
+    }
+
+    pub(in super::super) fn into_wishes(self) -> impl Iterator<Item = Wish> {
+        self.agreement.wishes.unwrap_or_default().into_values()
+    }
+
+    /// Asks for the columns that the survey has found, and says why its first record waits.
+    pub(in super::super) fn propose(&mut self) -> Option<Setback> {
+        self.agreement.propose()
     }
 
     /// Keeps a record's Avro `data` for `arrow-avro`, if that is sure to make the same row of it. Says whether it has.
@@ -100,19 +147,29 @@ impl<'r, 'a> Batches<'r, 'a> {
         data: &'r [u8],
     ) -> Result<bool, Setback> {
         let most_bytes = LARGEST_AVRO_ROW_BYTES.min(self.record_bytes / 2);
-        let is_plain = self.encoder.time_from.is_none() && self.columns.needs_a_schema();
+        let is_plain = !self.encoder.files_by_value() && self.columns.needs_a_schema() && !self.is_surveying();
         let Some(bytes) = is_plain.then(|| avro_rows::weigh(shape, data, most_bytes)).flatten() else {
             return Ok(false);
         };
-        let table = self.columns.table(Some(shape), None)?;
-        let (own, metadata) = table.columns.split_at(table.columns.len() - self.encoder.metadata.len());
-        if metadata.iter().any(|added| own.iter().any(|column| column.name == added.name)) {
+        let layout = match self.columns.are_shared(Some(shape)) {
+            true => match self.agreement.view(decoded.record.topic, Some(shape), None)? {
+                view if view.is_settled() && view.is_as_written => Arc::clone(&view.layout),
+                _ => return Ok(false),
+            },
+            false => Arc::clone(self.columns.fixed(Some(shape), None)?),
+        };
+        let (written, added) = (shape.columns(None).unwrap_or_default(), &layout.columns[layout.own().len()..]);
+        if added.iter().any(|added| written.iter().any(|column| column.name == added.name)) {
             return Ok(false);
         }
-        let (output, index) = (self.encoder.envelope(decoded, &Envelope::default())?, self.run_for(table, Some(shape)));
+        let (output, index) =
+            (self.encoder.envelope(decoded, &Envelope::default())?, self.run_for(&layout, Some(shape)));
+        if layout.has_rescued {
+            self.runs[index].builder.children[layout.own().len()].push_null();
+        }
         self.runs[index].avro.iter_mut().for_each(|(_, all)| all.push(data));
         (self.count, self.memory_bytes) = (self.count + 1, self.memory_bytes + bytes);
-        self.end_row(index, decoded, output, 0).map(|()| true)
+        self.end_row(index, decoded, output, Strays::default()).map(|()| true)
     }
 
     fn end_row(
@@ -120,7 +177,7 @@ impl<'r, 'a> Batches<'r, 'a> {
         index: usize,
         decoded: &Decoded<'_, 'a>,
         output: Output<'a>,
-        dropped_fields: u32,
+        strays: Strays,
     ) -> Result<(), Setback> {
         let (run, metadata) = (&mut self.runs[index], &self.encoder.metadata);
         for (field, column) in metadata.iter().rev().zip(run.builder.children.iter_mut().rev()) {
@@ -134,7 +191,7 @@ impl<'r, 'a> Batches<'r, 'a> {
         }
         self.memory_bytes += size.memory_bytes - before.memory_bytes + output.memory_bytes();
         run.outputs.push(output);
-        run.dropped_fields.push(dropped_fields);
+        run.strays.push(strays);
         Ok(())
     }
 
@@ -157,7 +214,7 @@ impl<'a> Run<'_, 'a> {
     fn finish(mut self) -> Result<Rows<'a>, ArrowError> {
         let count = self.outputs.len();
         self.builder.truncate(count);
-        let mut arrays = self.builder.finish_fields(&self.table.columns)?;
+        let mut arrays = self.builder.finish_fields(&self.layout.columns)?;
         if let Some((shape, data)) = &self.avro {
             let decoded = avro_rows::decode(shape, &data[..count])?;
             arrays.splice(..decoded.len(), decoded);
@@ -165,10 +222,11 @@ impl<'a> Run<'_, 'a> {
         // The sink may keep them for long.
         arrays.iter_mut().for_each(Array::shrink_to_fit);
         Ok(Rows {
-            version: self.table.version.clone(),
-            batch: struct_of(&self.table.columns, arrays, None)?.into(),
+            version: self.layout.version.clone(),
+            batch: struct_of(&self.layout.columns, arrays, None)?.into(),
             outputs: self.outputs,
-            dropped_fields: self.dropped_fields[..count].iter().copied().map(u64::from).sum(),
+            dropped_fields: self.strays[..count].iter().map(|strays| u64::from(strays.dropped)).sum(),
+            rescued_values: self.strays[..count].iter().map(|strays| u64::from(strays.rescued)).sum(),
         })
     }
 }

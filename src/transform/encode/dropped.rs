@@ -41,7 +41,7 @@ impl DroppedNames {
 
     pub(in super::super) fn take_notice(&self) -> Option<Notice> {
         if self.0.write().cut_time.as_mut().is_some_and(|is_told| !std::mem::replace(is_told, true)) {
-            let message = "times are written to the microsecond, and some are finer: to keep all of them, give parquet.schema a timestamp(ns)";
+            let message = "times are written to the microsecond, and some are finer: to keep all of them, give the sink's schema a timestamp(ns)";
             return Some(Notice::new("TimesTruncated", message));
         }
         let names = std::mem::take(&mut self.0.write().untold).join(", ");

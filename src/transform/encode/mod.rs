@@ -1,10 +1,15 @@
 //! Makes what the sink takes of a record's envelope and value: bytes, or rows.
 
+mod agreement;
 mod avro_rows;
 mod batches;
 pub(super) mod cells;
 mod columns;
 mod dropped;
+mod infer;
+mod private_columns;
+mod rescue;
+mod scalars;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -15,13 +20,14 @@ use vrl::value::{ObjectMap, Value};
 
 pub(super) use self::batches::Batches;
 use self::columns::Columns;
+pub(super) use self::columns::RowLayout;
 use super::decode::Decoded;
 use super::moment::Moment;
 use super::registry::{SchemaOutput, Unencoded, names_a_schema};
 use super::verbatim::Verbatim;
 use super::vrl::{Envelope, Program, Remapped};
 use super::{envelope, json};
-use crate::api::{Encoding, Intake, Invalid, MetadataField, PayloadFormat, Payloads, is_topic_name};
+use crate::api::{Encoding, Intake, Invalid, MetadataField, PathTemplate, PayloadFormat, Payloads, is_topic_name};
 use crate::model::{Output, Record, TimeUnit};
 use crate::ports::Setback;
 
@@ -35,6 +41,7 @@ pub(super) struct Encoder {
     quotes_strings: bool,
     drops_tombstones: bool,
     time_from: Option<(OwnedValuePath, Option<TimeUnit>)>,
+    path_fields: Vec<OwnedValuePath>,
     metadata: Vec<MetadataField>,
     /// For a sink that takes rows.
     pub(super) columns: Option<Columns>,
@@ -51,8 +58,12 @@ impl Encoder {
             let path = parse_value_path(&from.field).map(|path| (path, from.unit()));
             path.map_err(|_| Invalid::one(&at("timeFrom.field"), "must be a path such as .created_at"))
         });
+        let path_field = |field: &String| {
+            let path = parse_value_path(field).ok().filter(|path| !path.is_root());
+            path.ok_or_else(|| Invalid::one(&at("path"), format!("{{{field}}} must be a field such as {{.country}}")))
+        };
         let columns = match &intake.encoding {
-            Encoding::Rows(options) => Some(Columns::new(options.clone(), &intake.metadata)),
+            Encoding::Rows(options) => Some(Columns::new(options, intake)),
             _ => None,
         };
         Ok(Self {
@@ -65,6 +76,7 @@ impl Encoder {
             },
             drops_tombstones: intake.drops_tombstones,
             time_from: time_from.transpose()?,
+            path_fields: intake.path_fields.iter().map(path_field).collect::<Result<_, _>>()?,
             metadata: intake.metadata.clone(),
             columns: columns.transpose().map_err(|cause| Invalid::one(&at("parquet.schema"), cause))?,
             key_schemas: None,
@@ -74,15 +86,20 @@ impl Encoder {
 
     /// The fields of a value that it needs as values. `None` is all of them.
     pub(super) fn fields(&self) -> Option<Vec<&str>> {
-        if self.value_schemas.is_some() || self.columns.as_ref().is_some_and(Columns::needs_a_schema) {
+        if self.value_schemas.is_some() {
             return None;
         }
         let mut names = Vec::from_iter(self.metadata.iter().map(|field| field.column()));
-        if let Some((path, _)) = &self.time_from {
+        for path in self.time_from.iter().map(|(path, _)| path).chain(&self.path_fields) {
             let Some(OwnedSegment::Field(name)) = path.segments.first() else { return None };
             names.push(name.as_str());
         }
         Some(names)
+    }
+
+    /// Whether a record's file depends on its value.
+    fn files_by_value(&self) -> bool {
+        self.time_from.is_some() || !self.path_fields.is_empty()
     }
 
     /// An output that has no value yet.
@@ -144,6 +161,11 @@ impl Encoder {
             return Ok((output, None));
         }
         output.time = self.time_from.as_ref().map(|from| time(from, value, &decoded.verbatim)).transpose()?;
+        if !self.path_fields.is_empty() {
+            let values = self.path_fields.iter().map(|path| path_value(path, value, &decoded.verbatim));
+            output.path_values = values.collect::<Result<_, _>>()?;
+            PathTemplate::check_values(&output.path_values)?;
+        }
         for name in self.metadata.iter().map(|field| field.column()) {
             if fields_of(value)?.contains_key(name) {
                 return Err(format!("it has a field {name} already, which metadataFields would add").into());
@@ -198,6 +220,17 @@ fn encode(value: &Value, quotes_strings: bool, verbatim: &Verbatim) -> Result<Op
         false => envelope::value_bytes(value, verbatim)?,
     };
     Ok(bytes.map(Cow::from))
+}
+
+/// A string as it is, and any other value as JSON has it.
+fn path_value(path: &OwnedValuePath, value: &Value, verbatim: &Verbatim) -> Result<Option<String>, String> {
+    let text = match value.get(path) {
+        None | Some(Value::Null) => return Ok(None),
+        Some(Value::Object(_) | Value::Array(_)) => Err("it is an object or an array".to_owned()),
+        Some(field) => json::encode(field, verbatim),
+    };
+    let text = text.map_err(|cause| format!("field .{path} cannot be in a path: {cause}"))?;
+    Ok(Some(serde_json::from_slice(&text).unwrap_or_else(|_| String::from_utf8_lossy(&text).into_owned())))
 }
 
 fn time((path, unit): &(OwnedValuePath, Option<TimeUnit>), value: &Value, verbatim: &Verbatim) -> Result<i64, String> {

@@ -92,7 +92,8 @@ impl<'a> Part<'a> {
         self.outline.bytes(self.node().name)
     }
 
-    fn bytes(self) -> &'a [u8] {
+    /// Its JSON.
+    pub(super) fn bytes(self) -> &'a [u8] {
         self.outline.bytes(self.node().value)
     }
 

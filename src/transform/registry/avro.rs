@@ -9,9 +9,9 @@ use super::super::verbatim::Verbatim;
 use super::super::{DEEPEST, allowance, too_deep};
 use super::client::Definition;
 use super::wire::{Framed, SchemaId};
-use super::{ColumnCount, TIME_COLUMN, Written, timestamp_column};
-use crate::format::avro::{Branch, DURATION_PARTS, Data, Item, Kind, Schema, TYPE_FIELD, TypeId};
-use crate::format::{Scalar, Temporal};
+use super::{ColumnCount, Use, Written, timestamp_column};
+use crate::format::Scalar;
+use crate::format::avro::{Branch, DURATION_PARTS, Data, Dialect, Item, Kind, Schema, TYPE_FIELD, TypeId};
 use crate::model::{Column, ColumnType, DECIMAL_DIGITS};
 
 pub(in super::super) struct WrittenAvro {
@@ -21,8 +21,9 @@ pub(in super::super) struct WrittenAvro {
     pub(in super::super) for_arrow: OnceLock<Option<arrow_avro::schema::AvroSchema>>,
 }
 
-pub(super) fn parse(definition: &Definition) -> Result<Schema, String> {
-    Schema::parse(&definition.text, definition.references.iter().map(|(_, text)| text.as_str()))
+pub(super) fn parse(definition: &Definition, purpose: Use) -> Result<Schema, String> {
+    let dialect = if purpose == Use::Values { Dialect::Avro } else { Dialect::Connect };
+    Schema::parse(&definition.text, definition.references.iter().map(|(_, text)| text.as_str()), dialect)
 }
 
 pub(super) struct AvroSchema {
@@ -31,9 +32,10 @@ pub(super) struct AvroSchema {
 }
 
 impl AvroSchema {
-    pub(super) fn compile(version: String, definition: &Definition) -> Result<Self, String> {
-        let schema = parse(definition)?;
-        let kind = Columns { schema: &schema, open: Vec::new(), count: ColumnCount::default() }.kind(schema.root, 0);
+    pub(super) fn compile(version: String, definition: &Definition, purpose: Use) -> Result<Self, String> {
+        let schema = parse(definition, purpose)?;
+        let kind =
+            Columns { schema: &schema, purpose, open: Vec::new(), count: ColumnCount::default() }.kind(schema.root, 0);
         let written = Arc::new(WrittenAvro { schema, definition: definition.clone(), for_arrow: OnceLock::new() });
         Ok(Self { shape: Shape::new(version, kind, Some(Written::Avro(Arc::clone(&written)))), written })
     }
@@ -114,6 +116,7 @@ pub(super) fn decimal_column(precision: u32, scale: u32) -> ColumnType {
 
 struct Columns<'a> {
     schema: &'a Schema,
+    purpose: Use,
     /// The records that the walk is inside.
     open: Vec<TypeId>,
     count: ColumnCount,
@@ -131,12 +134,10 @@ impl Columns<'_> {
             Kind::Float => ColumnType::Float,
             Kind::Double => ColumnType::Double,
             Kind::Bytes(_) => ColumnType::Bytes,
+            Kind::String if schema.is_a_time_in_text(id) => timestamp_column(false),
             Kind::Null | Kind::String | Kind::Enum(_) | Kind::Uuid => ColumnType::String,
             Kind::Decimal { precision, scale, .. } => decimal_column(*precision, *scale),
-            Kind::Temporal(Temporal::Date) => ColumnType::Date,
-            Kind::Temporal(Temporal::Time(_)) => TIME_COLUMN,
-            Kind::Temporal(Temporal::Instant(_)) => timestamp_column(false),
-            Kind::Temporal(Temporal::Local(_)) => timestamp_column(true),
+            Kind::Temporal(kind) => self.purpose.column_for(*kind),
             Kind::Duration => {
                 ColumnType::Struct(DURATION_PARTS.map(|name| Column::new(name, ColumnType::Int64)).into())
             }
@@ -157,7 +158,7 @@ impl Columns<'_> {
                 self.open.pop();
                 ColumnType::Struct(fields)
             }
-            Kind::Record(_) | Kind::BigDecimal => ColumnType::Json,
+            Kind::Record(_) | Kind::BigDecimal | Kind::ScaledDigits => ColumnType::Json,
         })
     }
 }

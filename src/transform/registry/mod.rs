@@ -5,6 +5,7 @@ mod built_in;
 mod cache;
 mod client;
 mod imports;
+mod json_columns;
 mod messages;
 mod output;
 mod protobuf;
@@ -27,6 +28,7 @@ use self::avro::AvroSchema;
 pub(super) use self::avro::WrittenAvro;
 use self::cache::{Cache, Entry, Found};
 use self::client::{Client, Definition, SchemaType};
+use self::json_columns::Counts;
 pub(super) use self::output::{SchemaOutput, Unencoded};
 use self::protobuf::ProtobufSchema;
 use self::strays::{Stream, Streams, Verdict};
@@ -36,6 +38,7 @@ use super::shape::Shape;
 use super::verbatim::Verbatim;
 use super::{guarded, json};
 use crate::api::{SchemaRegistry, Secrets};
+use crate::format::Temporal;
 use crate::meter::held_bytes;
 use crate::model::{ColumnType, Problem, ProblemReason, Record, short_digest};
 use crate::ports::Setback;
@@ -44,8 +47,28 @@ const CACHE_BYTES: usize = 96 << 20;
 const MOST_COLUMNS: usize = 10_000;
 const DEEPEST_STRUCT: usize = 16;
 const CONCURRENT_LOOKUPS: usize = 8;
-/// Spark 3.5 refuses a file that has nanoseconds, or a time of day.
-const TIME_COLUMN: ColumnType = ColumnType::String;
+
+/// What records are decoded for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Use {
+    /// To be written as JSON, or with a schema again. An integer stays one, whatever Kafka Connect has named it.
+    Values,
+    Files,
+    Tables,
+}
+
+impl Use {
+    fn column_for(self, kind: Temporal) -> ColumnType {
+        match kind {
+            Temporal::Date => ColumnType::Date,
+            Temporal::Time(_) if self == Self::Tables => ColumnType::Time,
+            // Spark 3.5 refuses a file that has nanoseconds, or a time of day.
+            Temporal::Time(_) => ColumnType::String,
+            Temporal::Instant(_) => timestamp_column(false),
+            Temporal::Local(_) => timestamp_column(true),
+        }
+    }
+}
 
 fn timestamp_column(is_local: bool) -> ColumnType {
     ColumnType::Timestamp { unit: None, is_local }
@@ -72,14 +95,18 @@ pub(super) enum Written {
 enum Schema {
     Avro(AvroSchema),
     Protobuf(ProtobufSchema),
-    Json(Arc<Shape>),
+    Json(Arc<Shape>, Counts),
 }
 impl Schema {
     fn decode(&self, framed: &Framed<'_>, verbatim: &mut Verbatim) -> Result<(Value, Arc<Shape>), String> {
         guarded(|| match self {
             Self::Avro(schema) => Ok((schema.decode(framed, verbatim)?, Arc::clone(&schema.shape))),
             Self::Protobuf(schema) => schema.decode(framed.selector, framed.data, verbatim),
-            Self::Json(shape) => Ok((json::parse(framed.data, verbatim)?, Arc::clone(shape))),
+            Self::Json(shape, counts) => {
+                let mut value = json::parse(framed.data, verbatim)?;
+                counts.convert(&mut value, verbatim);
+                Ok((value, Arc::clone(shape)))
+            }
         })
     }
 }
@@ -87,6 +114,7 @@ impl Schema {
 pub(super) struct Registry {
     client: Client,
     needs_json_references: bool,
+    purpose: Use,
     runtime: Handle,
     lookups: Semaphore,
     cache: Mutex<Cache<Schema>>,
@@ -98,6 +126,7 @@ impl Registry {
     pub(super) fn new(
         spec: &SchemaRegistry,
         needs_json_references: bool,
+        purpose: Use,
         secrets: &dyn Secrets,
     ) -> Result<Arc<Self>, Problem> {
         let runtime = runtime()?;
@@ -105,6 +134,7 @@ impl Registry {
         Ok(Arc::new(Self {
             client,
             needs_json_references,
+            purpose,
             runtime,
             lookups,
             cache: Mutex::new(Cache::new(CACHE_BYTES)),
@@ -206,7 +236,7 @@ impl Registry {
         };
         let digest = definition.digest();
         if !self.cache.lock().has(&digest) {
-            match guarded(|| compile(&definition)) {
+            match guarded(|| compile(&definition, self.purpose)) {
                 Ok((schema, bytes)) => self.cache.lock().keep(digest, schema, bytes),
                 Err(cause) => {
                     let message = format!("schema {id} cannot be used: {cause:.300}");
@@ -227,14 +257,17 @@ fn runtime() -> Result<Handle, Problem> {
 }
 
 /// The schema, and the memory that it takes with the columns that will be derived from it.
-fn compile(definition: &Definition) -> Result<(Schema, usize), String> {
+fn compile(definition: &Definition, purpose: Use) -> Result<(Schema, usize), String> {
     let (before, version) = (held_bytes(), short_digest(definition.digest()));
     let schema = match definition.kind {
-        SchemaType::Avro => Schema::Avro(AvroSchema::compile(version, definition)?),
+        SchemaType::Avro => Schema::Avro(AvroSchema::compile(version, definition, purpose)?),
         SchemaType::Protobuf => Schema::Protobuf(ProtobufSchema::compile(version, definition)?),
         SchemaType::Json => {
-            let kind = Err("is neither Avro nor Protobuf, and so gives no columns".to_owned());
-            Schema::Json(Shape::new(version, kind, Some(Written::Json(definition.clone()))))
+            let (kind, counts) = match purpose {
+                Use::Values => (Err("is neither Avro nor Protobuf".to_owned()), Counts::default()),
+                _ => json_columns::read(&definition.text, purpose),
+            };
+            Schema::Json(Shape::new(version, kind, Some(Written::Json(definition.clone()))), counts)
         }
     };
     let measured = usize::try_from(held_bytes() - before).unwrap_or(0);

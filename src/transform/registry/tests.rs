@@ -12,11 +12,11 @@ fn definition(kind: SchemaType, text: &str) -> Definition {
 }
 
 pub(super) fn avro(schema: Json) -> Schema {
-    compile(&definition(SchemaType::Avro, &schema.to_string())).unwrap().0
+    compile(&definition(SchemaType::Avro, &schema.to_string()), Use::Values).unwrap().0
 }
 
 pub(super) fn protobuf(text: &str) -> Schema {
-    compile(&definition(SchemaType::Protobuf, &format!("syntax = 'proto3'; {text}"))).unwrap().0
+    compile(&definition(SchemaType::Protobuf, &format!("syntax = 'proto3'; {text}")), Use::Values).unwrap().0
 }
 
 pub(super) fn record(name: &str, fields: &[(&str, Json)]) -> Json {
@@ -165,7 +165,7 @@ fn the_cache_holds_thousands_of_real_schemas_and_no_more_bytes_than_its_limit() 
     for definition in
         [definition(SchemaType::Avro, &record("R", &fields).to_string()), definition(SchemaType::Protobuf, &text)]
     {
-        let [_, (_, bytes)] = [(); 2].map(|()| compile(&definition).unwrap());
+        let [_, (_, bytes)] = [(); 2].map(|()| compile(&definition, Use::Values).unwrap());
         assert!(bytes > definition.text.len() && bytes * 2500 < CACHE_BYTES, "{bytes}");
     }
     let (mut cache, key) = (Cache::new(100), |number: u8| (SchemaId::Number(number.into()), 0));
@@ -208,13 +208,13 @@ fn fuzzed_schemas_and_data_are_refused_or_decoded() {
         (definition(SchemaType::Avro, &in_avro), &b"\x04\x07\xc6\x02\x02\0\0"[..]),
         (definition(SchemaType::Protobuf, in_protobuf), b"\0\x0a\x06\x0a\x02\x07\xc6\x18\x02\x12\x02\x08\x01"),
     ];
-    let schemas = samples.each_ref().map(|(definition, _)| compile(definition).unwrap().0);
+    let schemas = samples.each_ref().map(|(definition, _)| compile(definition, Use::Values).unwrap().0);
     each_seed(|dice| {
         for ((sample, data), schema) in samples.iter().zip(&schemas) {
             let data = mutated(dice, &[data, format!("\x10{MARKER}").as_bytes()]);
             selected(schema, Selector::InData, &data).inspect_err(|cause| assert_no_marker(cause)).ok();
             let edited = definition(sample.kind, &String::from_utf8_lossy(&mutated(dice, &[&sample.text])));
-            if let Ok((schema, _)) = guarded(|| compile(&edited)) {
+            if let Ok((schema, _)) = guarded(|| compile(&edited, Use::Values)) {
                 selected(&schema, Selector::InData, &data).ok();
             }
         }

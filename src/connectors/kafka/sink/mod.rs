@@ -155,6 +155,7 @@ impl Sink for KafkaSink {
             segments: Some(self.log.clone()),
             targets: Some(self.edges.clone()),
             slots: Some(self.slots.clone()),
+            columns: None,
             coverage: None,
             chores: self.groups.iter().map(|groups| Arc::clone(groups) as _).collect(),
             counters: vec![("kafka_zero_timestamps", help, self.zero_timestamps.clone())],

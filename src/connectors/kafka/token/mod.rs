@@ -4,29 +4,27 @@
 //! a busy pipeline nor an idle client can delay a renewal.
 
 mod msk;
-mod oauth;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBuilder};
 
 use parking_lot::Mutex;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{debug, info, warn};
 
-use crate::api::{KafkaConnection, SaslMechanism, Secrets};
+use crate::api::{KafkaConnection, Sasl, SaslMechanism, Secrets};
 use crate::model::{Problem, ProblemReason};
+use crate::net::oauth;
+pub(super) use crate::net::oauth::Token;
 
-const USER_AGENT: &str = concat!("penstock/", env!("CARGO_PKG_VERSION"));
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const FIRST_ANSWER_PATIENCE: Duration = Duration::from_secs(3);
 const RETRY_PAUSES: ExponentialBuilder =
@@ -34,24 +32,26 @@ const RETRY_PAUSES: ExponentialBuilder =
 /// Issuers ration tokens, so one that a broker refuses is replaced only at this age.
 const DOUBTED_AGE: Duration = Duration::from_secs(30);
 
-/// It is a secret, so it is not `Debug`.
-#[derive(Clone)]
-pub(super) struct Token {
-    /// Printable ASCII.
-    pub(super) value: String,
-    expires: Instant,
-}
-
-impl Token {
-    pub(super) fn time_left(&self) -> Duration {
-        self.expires.saturating_duration_since(Instant::now())
-    }
-}
-
 #[async_trait]
 trait Issuer: Send + 'static {
     /// It has a deadline, and its problem quotes no secret.
     async fn issue(&mut self) -> Result<Token, Problem>;
+}
+
+#[async_trait]
+impl Issuer for oauth::Endpoint {
+    async fn issue(&mut self) -> Result<Token, Problem> {
+        self.fetch().await
+    }
+}
+
+fn endpoint(role: &str, sasl: &Sasl, secrets: &dyn Secrets) -> Result<oauth::Endpoint, Problem> {
+    let path = format!("spec.{role}.kafka.sasl");
+    let Some((url, client)) = sasl.token_endpoint.clone().zip(sasl.oauth_client()) else {
+        let fault = format!("{path}: OAuthBearer needs tokenEndpoint, clientId and clientSecret");
+        return Err(Problem::new(ProblemReason::InvalidSpec, fault));
+    };
+    oauth::Endpoint::new(&path, url, &client, secrets)
 }
 
 /// A client that must be handed each new token, since it cannot ask for one.
@@ -95,7 +95,7 @@ impl Tokens {
     ) -> Result<Option<Arc<Self>>, Problem> {
         let Some(sasl) = connection.sasl else { return Ok(None) };
         let issuer: Box<dyn Issuer> = match sasl.mechanism.unwrap_or_default() {
-            SaslMechanism::OAuthBearer => Box::new(oauth::Endpoint::new(role, sasl, secrets)?),
+            SaslMechanism::OAuthBearer => Box::new(endpoint(role, sasl, secrets)?),
             SaslMechanism::AwsMskIam => {
                 Box::new(msk::Signer::new(sasl.region.as_deref(), connection.bootstrap_servers))
             }
@@ -200,13 +200,4 @@ impl Shared {
         state.failure = Some(problem);
         self.answered.cancel();
     }
-}
-
-fn escape(text: &str) -> String {
-    utf8_percent_encode(text, RESERVED).to_string()
-}
-
-/// A URL's query, or a form.
-fn query<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    Vec::from_iter(pairs.into_iter().map(|(name, value)| format!("{name}={}", escape(value)))).join("&")
 }

@@ -10,9 +10,9 @@ use aws_sigv4::sign::v4::SigningParams;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use super::{Issuer, Token, USER_AGENT, query};
+use super::{Issuer, Token};
 use crate::model::{Problem, ProblemReason};
-use crate::net::aws;
+use crate::net::{USER_AGENT, aws, query};
 
 const LIFE: Duration = Duration::from_secs(900);
 const CHAIN_TIMEOUT: Duration = Duration::from_secs(20);

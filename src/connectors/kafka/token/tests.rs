@@ -1,4 +1,5 @@
 use std::sync::mpsc;
+use std::time::Instant;
 
 use axum::http::{HeaderMap, StatusCode, header};
 use serde_json::json;
@@ -33,7 +34,7 @@ async fn endpoint(answer: impl Fn(&str, &str) -> (u16, String) + Clone + Send + 
     tokio::spawn(
         axum::serve(listener, axum::Router::new().route("/token", axum::routing::post(handler))).into_future(),
     );
-    oauth::Endpoint::new("source", &sasl, &OneSecret).unwrap()
+    super::endpoint("source", &sasl, &OneSecret).unwrap()
 }
 
 #[tokio::test]
@@ -78,7 +79,7 @@ async fn each_bad_answer_names_its_cause_and_quotes_nothing_of_its_own() {
         (302, String::new(), RequestRefused, "302 Found: check tokenEndpoint"),
         (200, format!("<html>{SECRET}"), RequestRefused, "not JSON with an access_token"),
         (200, json!({"access_token": [SECRET]}).to_string(), RequestRefused, "not JSON with an access_token"),
-        (200, json!({"access_token": "hunter2\u{1}a=b"}).to_string(), RequestRefused, "SASL cannot carry"),
+        (200, json!({"access_token": "hunter2\u{1}a=b"}).to_string(), RequestRefused, "a login cannot carry"),
         (200, json!({"access_token": "hunter2".repeat(100_000)}).to_string(), Unreachable, "its answer is over"),
     ] {
         let problem = endpoint(move |_, _| (status, body.clone())).await.issue().await.err().unwrap();

@@ -50,7 +50,7 @@ pub(super) struct Page {
 
 pub(super) struct Bucket {
     pub(super) settings: StoreSettings,
-    encryption: Option<Encryption>,
+    pub(super) encryption: Option<Encryption>,
     storage_class: Option<String>,
     client: OnceCell<Client>,
     dialect: Dialect,

@@ -110,6 +110,13 @@ impl Bucket {
         Ok(Err(Unavailable::Changed))
     }
 
+    /// A whole object of at most so many bytes, unless there is none.
+    pub(crate) async fn read(&self, key: &str, most: usize) -> Result<Option<(Bytes, String)>, Problem> {
+        let request = self.client().await?.get_object().bucket(&self.settings.bucket).key(key);
+        let Some(found) = self.send((QUICK, "reading", key), request.send(), is_absent).await? else { return Ok(None) };
+        Ok(Some((self.collect(key, found.body, most).await?, self.required("ETag", found.e_tag)?)))
+    }
+
     /// The next bytes of a download; `None` at its end.
     pub(crate) async fn next_bytes(&self, key: &str, body: &mut ByteStream) -> Result<Option<Bytes>, Problem> {
         let doing = format!("reading {key}");

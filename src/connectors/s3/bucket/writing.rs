@@ -157,9 +157,7 @@ impl Bucket {
 #[async_trait]
 impl ObjectStore for Bucket {
     async fn get(&self, key: &str) -> Result<Option<(Bytes, String)>, Problem> {
-        let request = self.client().await?.get_object().bucket(&self.settings.bucket).key(key);
-        let Some(found) = self.send((QUICK, "reading", key), request.send(), is_absent).await? else { return Ok(None) };
-        Ok(Some((self.collect(key, found.body, LARGEST_STATE_BYTES).await?, self.required("ETag", found.e_tag)?)))
+        self.read(key, LARGEST_STATE_BYTES).await
     }
 
     async fn put_if(&self, key: &str, body: Bytes, expected: &Version) -> Result<Option<String>, Problem> {

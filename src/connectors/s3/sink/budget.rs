@@ -1,7 +1,13 @@
 //! The memory that all of a process's open files may take.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use jiff::{SignedDuration, Timestamp};
+
+/// A file that has had no record for this long is likely to get no more.
+const IDLE: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub(super) struct Budget {
@@ -45,9 +51,27 @@ impl Holding {
         self.budget.holders.fetch_add(usize::from(bytes > 0).wrapping_sub(usize::from(before > 0)), Relaxed);
     }
 
+    /// Of the open files, each with its memory and when it was last written, those to close now. If memory is short, they
+    /// free a quarter of what it holds, or more: first the files that are idle, and then the largest.
+    pub(super) fn to_close<'a, Key: Ord + Clone + 'a>(
+        &self,
+        open: impl Iterator<Item = (&'a Key, usize, Timestamp)>,
+    ) -> Vec<Key> {
+        if !self.is_pressed() {
+            return Vec::new();
+        }
+        let (idle, mut freed) = (Timestamp::now() - IDLE, 0);
+        let ranked = BTreeSet::from_iter(open.map(|(key, bytes, written)| (written < idle, bytes, key)));
+        let is_needed = |(_, bytes, _): &(bool, usize, &Key)| {
+            freed += bytes;
+            freed - bytes <= self.bytes / 4
+        };
+        ranked.into_iter().rev().take_while(is_needed).map(|(.., key)| key.clone()).collect()
+    }
+
     /// When memory runs short, those who hold at least the average close files. When it is gone all do, since the largest
     /// holder may be waiting for its commit.
-    pub(super) fn is_pressed(&self) -> bool {
+    fn is_pressed(&self) -> bool {
         let (held, limit) = (self.budget.held.load(Relaxed), self.budget.limit);
         let is_large = self.bytes >= held / self.budget.holders.load(Relaxed).max(1);
         self.bytes > 0 && held > if is_large { limit / 4 * 3 } else { limit }

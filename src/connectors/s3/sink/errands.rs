@@ -22,11 +22,17 @@ const CONCURRENT_DELETES: usize = 16;
 fn is_own(key: &str) -> bool {
     let Some((slot, rest)) = key.split_once('/') else { return key.starts_with("probe-") };
     (slot == "origin" || slot.parse::<u16>().is_ok())
-        && ([MANIFEST_NAME, NOTE_NAME].contains(&rest) || rest.starts_with("segments/") || rest.starts_with("staged/"))
+        && ([MANIFEST_NAME, NOTE_NAME].contains(&rest)
+            || ["segments/", "staged/", "columns/"].iter().any(|start| rest.starts_with(start)))
 }
 
 impl S3Sink {
     pub(crate) async fn check(&self) -> Result<Vec<Finding>, Problem> {
+        self.check_writing(Some(("files", &self.layout.prefix))).await
+    }
+
+    /// Tries the state's directory, the dead letters', and one more.
+    pub(super) async fn check_writing(&self, output: Option<(&str, &String)>) -> Result<Vec<Finding>, Problem> {
         let (bucket, state) = (&self.bucket, &self.state_prefix);
         // AWS answers for an absent key without asking whether it may be read.
         if let Some(entry) = bucket.list(state, None, None).await?.entries.first() {
@@ -34,9 +40,7 @@ impl S3Sink {
         }
         let mut findings = vec![Finding::Ok(format!("logged in to {}", bucket.settings.place))];
         let letters = self.layout.dead_letters.get().map(|(prefix, _)| ("dead letters", prefix));
-        for (what, directory) in
-            [("files", &self.layout.prefix), ("checkpoints and staged files", state)].into_iter().chain(letters)
-        {
+        for (what, directory) in output.into_iter().chain([("checkpoints and staged files", state)]).chain(letters) {
             findings.push(Finding::of(
                 bucket.try_writing(directory).await.map(|()| format!("would write {what} under {directory:?}")),
             ));
@@ -79,12 +83,15 @@ impl S3Sink {
                     format!("the manifest of shard {slot} cannot be read: {cause}"),
                 )
             };
-            let pending = stored
-                .map(|(bytes, _)| Manifest::decode(&bytes))
-                .transpose()
-                .map_err(unreadable)?
-                .unwrap_or_default()
-                .pending;
+            let Manifest { pending, appends, .. } =
+                stored.map(|(bytes, _)| Manifest::decode(&bytes)).transpose().map_err(unreadable)?.unwrap_or_default();
+            if let Some(append) = appends.first() {
+                let message = format!(
+                    "shard {slot} has committed rows that may not be in table {} yet. Run the pipeline until they are",
+                    append.table
+                );
+                return Err(self.bucket.problem(ProblemReason::RequestRefused, message));
+            }
             if !pending.is_empty() {
                 let (bucket, slot_keys) = (Arc::clone(&self.bucket), SlotKeys::new(state, slot));
                 let what = format!(

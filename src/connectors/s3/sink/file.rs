@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinError, JoinHandle};
 
 use super::super::bucket::Bucket;
 use super::budget::{Budget, Part};
@@ -16,6 +16,7 @@ use crate::model::{Problem, ProblemReason};
 
 pub(super) type UploadTask = JoinHandle<Result<(), Problem>>;
 
+const CONCURRENT_UPLOADS: usize = 16;
 /// The least that S3 takes. All parts but the last have this size, as some stores require.
 const PART_BYTES: usize = 5 << 20;
 /// A file gets a compressor of its own only once it has this much, so that many small files stay cheap.
@@ -29,7 +30,18 @@ const FILE_BYTES: usize = 16 << 10;
 pub(super) struct Staging {
     pub(super) bucket: Arc<Bucket>,
     pub(super) budget: Arc<Budget>,
-    pub(super) requests: Semaphore,
+    requests: Semaphore,
+}
+
+impl Staging {
+    pub(super) fn new(bucket: Arc<Bucket>, budget: Arc<Budget>) -> Arc<Self> {
+        Arc::new(Self { bucket, budget, requests: Semaphore::new(CONCURRENT_UPLOADS) })
+    }
+}
+
+/// How an upload has ended.
+pub(super) fn uploaded(ended: Result<Result<(), Problem>, JoinError>) -> Result<(), Problem> {
+    ended.map_err(|error| Problem::new(ProblemReason::Retrying, format!("an upload ended: {error}")))?
 }
 
 enum Piece {

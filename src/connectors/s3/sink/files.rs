@@ -5,15 +5,14 @@ use std::mem::take;
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::runtime::Handle;
-use tokio::task::JoinError;
 
 use super::super::chain::Chain;
 use super::super::store::ObjectStore;
 use super::budget::{Holding, Leaving};
-use super::file::UploadTask;
+use super::file::{UploadTask, uploaded};
 use super::layout::{Author, Entry, Layout, OpenFile};
 use super::protocol::{PendingFile, SlotKeys};
 use crate::model::{Problem, ProblemReason, Record, SinkState, Slot};
@@ -24,8 +23,6 @@ const LONG_LIST: usize = 256;
 /// So do this many full ones, since a handover waits while they are copied in turn.
 const MOST_FULL_FILES: usize = 16;
 const CONCURRENT_LOOKS: usize = 8;
-/// A file that has had no record for this long is likely to get no more.
-const IDLE: SignedDuration = SignedDuration::from_secs(10);
 
 pub(super) struct Files {
     layout: Arc<Layout>,
@@ -137,27 +134,11 @@ impl Files {
         Ok(())
     }
 
-    /// Frees a quarter of what it holds, or more: first the files that are idle, and then the largest.
-    fn relieve(&mut self) -> Result<(), Problem> {
-        let (goal, idle) = (self.holding.bytes / 4 * 3, Timestamp::now() - IDLE);
-        let rank = |(place, (file, written)): (&String, &(OpenFile, Timestamp))| {
-            (*written < idle, file.memory_bytes(), place.clone())
-        };
-        let mut ranked = BTreeSet::from_iter(self.open.iter().map(rank));
-        while self.holding.bytes > goal
-            && let Some((.., place)) = ranked.pop_last()
-        {
-            self.close(&place)?;
-        }
-        Ok(())
-    }
-
     pub(super) fn room(&mut self) -> Result<Room, Problem> {
-        if self.holding.is_pressed() {
-            self.relieve()?;
-        }
+        let open = self.open.iter().map(|(place, (file, written))| (place, file.memory_bytes(), *written));
+        self.holding.to_close(open).iter().try_for_each(|place| self.close(place))?;
         let mut ended = self.uploads.extract_if(.., |upload| upload.is_finished());
-        ended.try_for_each(|upload| tokio::task::unconstrained(upload).now_or_never().map_or(Ok(()), staged))?;
+        ended.try_for_each(|upload| tokio::task::unconstrained(upload).now_or_never().map_or(Ok(()), uploaded))?;
         Ok(match self.holding.budget.has_room() {
             _ if self.closed.len() >= LONG_LIST || self.full_files >= MOST_FULL_FILES => Room::AfterCommit,
             true => Room::Free,
@@ -190,7 +171,7 @@ impl SealedFiles {
         }
         drop(memory);
         for upload in uploads {
-            staged(upload.await)?;
+            uploaded(upload.await)?;
         }
         // These have lain there for up to an interval. Until the commit, a lost one costs only reading its records again.
         let looks = Vec::from_iter(closed[..early].iter().map(|file| require_staged(store, file)));
@@ -202,8 +183,4 @@ impl SealedFiles {
 async fn require_staged(store: &impl ObjectStore, file: &PendingFile) -> Result<(), Problem> {
     let gone = || format!("{} was deleted before its commit, so its records are read again", file.staged);
     store.exists(&file.staged).await?.then_some(()).ok_or_else(|| Problem::new(ProblemReason::Retrying, gone()))
-}
-
-fn staged(ended: Result<Result<(), Problem>, JoinError>) -> Result<(), Problem> {
-    ended.map_err(|error| Problem::new(ProblemReason::Retrying, format!("an upload ended: {error}")))?
 }

@@ -1,6 +1,8 @@
 //! Files in a bucket as a sink.
 
+mod background;
 mod budget;
+mod columns;
 mod edges;
 mod errands;
 mod file;
@@ -8,6 +10,7 @@ mod files;
 mod layout;
 pub(crate) mod protocol;
 mod segments;
+pub(crate) mod table;
 mod writer;
 
 use std::sync::atomic::AtomicU64;
@@ -16,14 +19,16 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 
 use self::budget::Budget;
+use self::columns::ColumnDocuments;
 use self::edges::Directories;
 use self::file::Staging;
 use self::layout::Layout;
 use self::protocol::{Committer, SlotKeys, Takeover};
-use self::writer::Writer;
+pub use self::table::IcebergSink;
+use self::writer::{Filer, Writer};
 use super::bucket::Bucket;
 use super::client::StoreSettings;
 use super::lineage::LINEAGE_NAME;
@@ -31,7 +36,6 @@ use crate::api::{FileFormat, PathTemplate, S3SinkSpec, Secrets, as_directory};
 use crate::model::{Problem, ProblemReason, Slot, short_digest};
 use crate::ports::{Access, Capabilities, Destination, Opened, Sink, SinkSettings, SinkStatus};
 
-const CONCURRENT_UPLOADS: usize = 16;
 const LARGEST_ROW_GROUP_BYTES: usize = 128 << 20;
 
 /// Stages files, commits them with one conditional write of a manifest, and then copies them to their final names.
@@ -39,6 +43,7 @@ pub struct S3Sink {
     bucket: Arc<Bucket>,
     layout: Arc<Layout>,
     directories: Arc<Directories>,
+    columns: Arc<ColumnDocuments>,
     state_prefix: String,
     default_state_prefix: String,
     settings: SinkSettings,
@@ -48,16 +53,12 @@ pub struct S3Sink {
 impl S3Sink {
     /// The sink that `spec` describes.
     pub fn from_spec(spec: &S3SinkSpec, settings: SinkSettings, secrets: &dyn Secrets) -> Result<Self, Problem> {
-        let bucket = Arc::new(Bucket::new(
-            StoreSettings::new("sink", spec.connection(), secrets)?,
-            spec.encryption.clone(),
-            spec.storage_class.clone(),
-        ));
-        let staging = Staging {
-            bucket: Arc::clone(&bucket),
-            budget: Budget::new(settings.buffer_bytes),
-            requests: Semaphore::new(CONCURRENT_UPLOADS),
-        };
+        Self::in_store(StoreSettings::new("sink", spec.connection(), secrets)?, spec, settings)
+    }
+
+    fn in_store(store: StoreSettings, spec: &S3SinkSpec, settings: SinkSettings) -> Result<Self, Problem> {
+        let bucket = Arc::new(Bucket::new(store, spec.encryption.clone(), spec.storage_class.clone()));
+        let staging = Staging::new(Arc::clone(&bucket), Budget::new(settings.buffer_bytes));
         let layout = Arc::new(Layout {
             prefix: spec.directory(),
             signature: short_digest(format!("{} {}", settings.id, spec.directory())),
@@ -69,7 +70,7 @@ impl S3Sink {
             row_group_bytes: (settings.buffer_bytes / 4).min(LARGEST_ROW_GROUP_BYTES),
             dead_letters: OnceLock::new(),
             target_bytes: spec.target_file_bytes().0,
-            staging: Arc::new(staging),
+            staging,
             shapes: Mutex::default(),
             tombstones: Counter::default(),
             generation: AtomicU64::new(0),
@@ -83,6 +84,7 @@ impl S3Sink {
             refreshed: Mutex::default(),
         };
         Ok(Self {
+            columns: Arc::new(ColumnDocuments::new(&bucket, &state_prefix, layout.path.has_topic())),
             bucket,
             layout,
             directories: Arc::new(directories),
@@ -96,8 +98,12 @@ impl S3Sink {
     /// Keeps dead letters as `Envelope` files under `prefix`, from the root of the bucket.
     #[must_use]
     pub fn with_dead_letters(self, prefix: &str) -> Self {
-        self.layout.dead_letters.get_or_init(|| (as_directory(prefix), PathTemplate::envelope()));
+        self.keep_dead_letters(prefix);
         self
+    }
+
+    fn keep_dead_letters(&self, prefix: &str) {
+        self.layout.dead_letters.get_or_init(|| (as_directory(prefix), PathTemplate::envelope()));
     }
 
     /// Finds a form of conditional write that the store honours.
@@ -137,6 +143,7 @@ impl Sink for S3Sink {
             segments: Some(self.directories.clone()),
             targets: Some(self.directories.clone()),
             slots: Some(self.directories.clone()),
+            columns: Some(self.columns.clone()),
             coverage: (self.layout.format == FileFormat::Envelope).then(|| self.directories.clone() as _),
             chores: Vec::new(),
             counters: vec![("s3_tombstones", help, self.layout.tombstones.clone())],
@@ -164,6 +171,7 @@ impl Sink for S3Sink {
     async fn open(&self, slot: Slot) -> Result<Opened, Problem> {
         let Takeover { committer, document, lost } =
             Committer::take_over(Arc::clone(&self.bucket), SlotKeys::new(&self.state_prefix, slot)).await?;
-        Ok(Opened { document, lost, writer: Box::new(Writer::new(Arc::clone(&self.layout), committer, slot)) })
+        let filer = Filer::new(&self.layout, &committer.keys, slot);
+        Ok(Opened { document, lost, writer: Box::new(Writer::new(filer, committer)) })
     }
 }

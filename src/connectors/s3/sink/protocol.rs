@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::super::store::{LARGEST_STATE_BYTES, ObjectStore, Version};
+use super::table::protocol::Append;
 #[cfg(test)]
 use crate::flaw::Flaw;
 use crate::model::{Problem, ProblemReason, Slot, Stored};
@@ -24,11 +25,18 @@ pub(crate) struct Manifest {
     nonce: String,
     /// Committed, and perhaps not yet published.
     pub(crate) pending: Vec<PendingFile>,
+    /// Committed, and perhaps not yet in their tables. Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) appends: Vec<Append>,
     pub(crate) document: Option<Value>,
 }
 
 impl Stored for Manifest {
-    const VERSION: u64 = 1;
+    const VERSION: u64 = 2;
+
+    fn version(&self) -> u64 {
+        if self.appends.is_empty() { 1 } else { 2 }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,7 +57,7 @@ impl SlotKeys {
         Self(format!("{state_prefix}{slot}/"))
     }
 
-    fn manifest(&self) -> String {
+    pub(super) fn manifest(&self) -> String {
         format!("{}{MANIFEST_NAME}", self.0)
     }
 
@@ -96,6 +104,9 @@ pub(crate) struct Committer<Store> {
     version: Version,
     /// Of the manifest at that version.
     nonce: Option<String>,
+    document: Option<Value>,
+    /// Each write of the manifest has these.
+    pub(super) appends: Vec<Append>,
 }
 
 pub(crate) struct Takeover<Store> {
@@ -109,11 +120,13 @@ impl<Store: ObjectStore> Committer<Store> {
     /// Fences the last writer by rewriting its manifest, then publishes what it left pending.
     pub(crate) async fn take_over(store: Arc<Store>, keys: SlotKeys) -> Result<Takeover<Store>, Problem> {
         let (bytes, version) = store.get(&keys.manifest()).await?.unzip();
-        let mut committer = Self { store, keys: Arc::new(keys), version, nonce: None };
+        let mut committer =
+            Self { store, keys: Arc::new(keys), version, nonce: None, document: None, appends: Vec::new() };
         let manifest = match bytes.map(|bytes| parse(&bytes)).transpose() {
             Ok(manifest) => manifest.unwrap_or_default(),
             Err(damaged) => return Ok(Takeover { committer, document: Some(damaged), lost: Vec::new() }),
         };
+        committer.appends.clone_from(&manifest.appends);
         committer.write(manifest.pending.clone(), manifest.document.clone()).await?;
         let lost = committer.publish(&manifest.pending).await?;
         Ok(Takeover { committer, document: document_of(&manifest), lost })
@@ -121,7 +134,7 @@ impl<Store: ObjectStore> Committer<Store> {
 
     /// Commits `document` together with `files`, which are staged whole.
     pub(crate) async fn commit(&mut self, mut files: Vec<PendingFile>, document: &[u8]) -> CommitOutcome {
-        let listed = serde_json::to_vec(&files).map_or(0, |list| list.len());
+        let listed = serde_json::to_vec(&(&files, &self.appends)).map_or(0, |list| list.len());
         if document.len() + listed + MANIFEST_OVERHEAD_BYTES > LARGEST_STATE_BYTES {
             return CommitOutcome::too_large(LARGEST_STATE_BYTES);
         }
@@ -160,9 +173,16 @@ impl<Store: ObjectStore> Committer<Store> {
         stream::iter(deletions).buffer_unordered(CONCURRENT_DIRECTORIES).try_collect().await
     }
 
+    /// Writes the last document again, once its files have been published. It fails if another writer has taken over.
+    pub(super) async fn rewrite(&mut self) -> Result<(), Problem> {
+        self.write(Vec::new(), self.document.clone()).await
+    }
+
     /// After an error, the write may have landed or may land yet.
     async fn write(&mut self, pending: Vec<PendingFile>, document: Option<Value>) -> Result<(), Problem> {
-        let (key, manifest) = (self.keys.manifest(), Manifest { nonce: nonce(), pending, document });
+        self.document.clone_from(&document);
+        let (key, manifest) =
+            (self.keys.manifest(), Manifest { nonce: nonce(), pending, appends: self.appends.clone(), document });
         let mut failure =
             Problem::new(ProblemReason::Retrying, format!("writing {key}: it conflicted with another write"));
         for _ in 0..WRITE_TRIES {
@@ -262,6 +282,13 @@ mod tests {
             serde_json::from_slice::<Value>(&manifest.encode()).unwrap(),
             serde_json::from_slice::<Value>(stored).unwrap()
         );
+    }
+
+    #[test]
+    fn a_version_2_manifest_opens_whole() {
+        let stored = include_bytes!("../../../../e2e/fixtures/manifest-v2.json");
+        let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap();
+        assert_eq!(json(&parse(stored).unwrap().encode()), json(stored));
     }
 
     #[test]

@@ -12,9 +12,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use super::super::bucket::Bucket;
-use super::files::{Files, SealedFiles};
+use super::files::Files;
 use super::layout::{Entry, Layout, letter_topic};
-use super::protocol::{Committer, SlotKeys};
+use super::protocol::{Committer, PendingFile, SlotKeys};
 use super::segments;
 use crate::api::FileFormat;
 use crate::format::{Encoded, encode, envelope};
@@ -27,29 +27,92 @@ const RAREST_SWEEP: Duration = Duration::from_secs(3600);
 const KEPT_LINE_BYTES: usize = 64 << 10;
 
 pub(super) struct Writer {
+    filer: Filer,
+    committer: Arc<Mutex<Committer<Bucket>>>,
+}
+
+/// All of a writer but its commits.
+pub(super) struct Filer {
     layout: Arc<Layout>,
     keys: Arc<SlotKeys>,
-    committer: Arc<Mutex<Committer<Bucket>>>,
     files: Files,
     /// The latest record's, kept for their allocations.
     place: String,
     line: Vec<u8>,
-    left_out: Skipped,
+    pub(super) left_out: Skipped,
     sweeper: Option<AbortOnDropHandle<()>>,
 }
 
-impl Writer {
-    pub(super) fn new(layout: Arc<Layout>, committer: Committer<Bucket>, slot: Slot) -> Self {
+impl Filer {
+    pub(super) fn new(layout: &Arc<Layout>, keys: &Arc<SlotKeys>, slot: Slot) -> Self {
         Self {
-            files: Files::new(&layout, &committer.keys, slot),
-            layout,
-            keys: Arc::clone(&committer.keys),
-            committer: Arc::new(Mutex::new(committer)),
+            files: Files::new(layout, keys, slot),
+            layout: Arc::clone(layout),
+            keys: Arc::clone(keys),
             place: String::new(),
             line: Vec::new(),
             left_out: Skipped::default(),
             sweeper: None,
         }
+    }
+
+    /// A fenced writer may stage files long after it was replaced, and deletes nothing, so the sweep is repeated.
+    pub(super) async fn claimed(&mut self, epoch: u64, state: &SinkState) {
+        self.files.start(epoch, state);
+        let (store, keys) = (Arc::clone(&self.layout.staging.bucket), Arc::clone(&self.keys));
+        if epoch > 1 {
+            sweep(&store, &keys, epoch).await;
+            self.sweeper = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                let mut wait = FIRST_SWEEP;
+                loop {
+                    tokio::time::sleep(wait).await;
+                    sweep(&store, &keys, epoch).await;
+                    wait = wait.mul_f32(1.5).min(RAREST_SWEEP);
+                }
+            })));
+        }
+    }
+
+    pub(super) fn room(&mut self) -> Result<Room, WriteError> {
+        self.line.clear();
+        self.line.shrink_to(KEPT_LINE_BYTES);
+        Ok(self.files.room()?)
+    }
+
+    pub(super) fn write(&mut self, parcel: Parcel<'_>) -> Result<(), WriteError> {
+        let now = Timestamp::now();
+        match parcel {
+            Parcel::Records(records) => {
+                records.iter().try_for_each(|record| self.add_line(&record.borrowed().into(), now))
+            }
+            Parcel::Outputs(outputs) => self.add_outputs(outputs, now),
+            Parcel::Rows(rows) if self.layout.format == FileFormat::Parquet => Ok(self.add_rows(rows, now)?),
+            Parcel::DeadLetter(letter) => self.add_dead_letter(letter, now),
+            other => Err(other.refused()),
+        }
+    }
+
+    /// `decide` commits the files and the document, once the files and the commit's segments are stored.
+    pub(super) fn seal<F: Future<Output = CommitOutcome> + Send>(
+        &mut self,
+        decide: impl FnOnce(Vec<PendingFile>, Commit) -> F + Send + 'static,
+    ) -> Sealed {
+        let ((files, state), keys) = (self.files.seal(), Arc::clone(&self.keys));
+        let store = Arc::clone(&self.layout.staging.bucket);
+        let mut sealed = Sealed::new(move |mut with| async move {
+            let changes = std::mem::take(&mut with.segments);
+            let staging = futures::future::try_join(files.stage(&*store), segments::add(&store, &keys, changes.added));
+            let outcome = match staging.await {
+                Ok((files, ())) => decide(files, with).await,
+                Err(problem) => CommitOutcome::NotCommitted(problem, None),
+            };
+            if outcome == CommitOutcome::Committed {
+                segments::remove(&store, &keys, changes.obsolete).await;
+            }
+            outcome
+        });
+        (sealed.left_out, sealed.state) = (std::mem::take(&mut self.left_out), state);
+        sealed
     }
 
     fn encode(&mut self, record: &Record<'_>) -> Result<Encoded, WriteError> {
@@ -90,10 +153,11 @@ impl Writer {
 
     fn add_rows(
         &mut self,
-        Rows { version, batch, outputs, dropped_fields }: &Rows<'_>,
+        Rows { version, batch, outputs, dropped_fields, rescued_values }: &Rows<'_>,
         now: Timestamp,
     ) -> Result<(), Problem> {
         self.left_out.fields += dropped_fields;
+        self.left_out.rescued_values += rescued_values;
         let mut places = BTreeMap::<String, Vec<u32>>::new();
         for (index, output) in (0..).zip(outputs) {
             self.find_place(output, now);
@@ -137,64 +201,28 @@ async fn sweep(store: &Bucket, keys: &SlotKeys, epoch: u64) {
     }
 }
 
-async fn commit(committer: &mut Committer<Bucket>, files: SealedFiles, with: Commit) -> CommitOutcome {
-    let staging = futures::future::try_join(
-        files.stage(&*committer.store),
-        segments::add(&committer.store, &committer.keys, with.segments.added),
-    );
-    let outcome = match staging.await {
-        Ok((files, ())) => committer.commit(files, &with.document).await,
-        Err(problem) => CommitOutcome::NotCommitted(problem, None),
-    };
-    if outcome == CommitOutcome::Committed {
-        segments::remove(&committer.store, &committer.keys, with.segments.obsolete).await;
+impl Writer {
+    pub(super) fn new(filer: Filer, committer: Committer<Bucket>) -> Self {
+        Self { filer, committer: Arc::new(Mutex::new(committer)) }
     }
-    outcome
 }
 
 #[async_trait]
 impl SinkWriter for Writer {
-    /// A fenced writer may stage files long after it was replaced, and deletes nothing, so the sweep is repeated.
     async fn claimed(&mut self, epoch: u64, state: &SinkState) {
-        self.files.start(epoch, state);
-        let (store, keys) = (Arc::clone(&self.layout.staging.bucket), Arc::clone(&self.keys));
-        if epoch > 1 {
-            sweep(&store, &keys, epoch).await;
-            self.sweeper = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-                let mut wait = FIRST_SWEEP;
-                loop {
-                    tokio::time::sleep(wait).await;
-                    sweep(&store, &keys, epoch).await;
-                    wait = wait.mul_f32(1.5).min(RAREST_SWEEP);
-                }
-            })));
-        }
+        self.filer.claimed(epoch, state).await;
     }
 
     fn room(&mut self) -> Result<Room, WriteError> {
-        self.line.clear();
-        self.line.shrink_to(KEPT_LINE_BYTES);
-        Ok(self.files.room()?)
+        self.filer.room()
     }
 
     fn write(&mut self, _lane: &Partition, parcel: Parcel<'_>) -> Result<(), WriteError> {
-        let now = Timestamp::now();
-        match parcel {
-            Parcel::Records(records) => {
-                records.iter().try_for_each(|record| self.add_line(&record.borrowed().into(), now))
-            }
-            Parcel::Outputs(outputs) => self.add_outputs(outputs, now),
-            Parcel::Rows(rows) if self.layout.format == FileFormat::Parquet => Ok(self.add_rows(rows, now)?),
-            Parcel::DeadLetter(letter) => self.add_dead_letter(letter, now),
-            other => Err(other.refused()),
-        }
+        self.filer.write(parcel)
     }
 
     fn seal(&mut self) -> Sealed {
-        let ((files, state), committer) = (self.files.seal(), Arc::clone(&self.committer));
-        let mut sealed =
-            Sealed::new(move |with| async move { commit(&mut *committer.lock().await, files, with).await });
-        (sealed.left_out, sealed.state) = (std::mem::take(&mut self.left_out), state);
-        sealed
+        let committer = Arc::clone(&self.committer);
+        self.filer.seal(move |files, with| async move { committer.lock().await.commit(files, &with.document).await })
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::Edges;
 use crate::model::{
-    Checkpoint, Feed, Incident, IncidentReason, Partition, Problem, ShardId, TopicShape, WrittenTarget, WrittenTargets,
+    Checkpoint, Feed, Incident, IncidentReason, Partition, Place, Problem, ShardId, TopicShape, WrittenTarget,
+    WrittenTargets,
 };
 use crate::ports::{Presence, TargetIds};
 
@@ -103,13 +104,18 @@ impl Edges {
                 written.sources.keys().cloned().collect(),
                 format!("{name}/{}", written.id),
                 format!(
-                    "target topic {name} was deleted{}, and with it all that this pipeline had written there",
-                    if id.is_some() { " and created again" } else { "" }
+                    "target {} {}",
+                    self.place_named(name),
+                    self.targets.explain_change(&written.id, id.as_deref())
                 ),
             ),
             _ => return None,
         };
         Some((name.to_owned(), topics, occasion, what))
+    }
+
+    fn place_named(&self, name: &str) -> Place {
+        Place { name: name.to_owned(), ..self.targets.link_for("", None).unwrap_or_default().target }
     }
 
     /// A target matters only while one of its source topics does.

@@ -42,7 +42,11 @@ fn of_type(kind: &ColumnType, name: &str, unit: &str) -> Result<Value, String> {
             });
             json!({"type": "record", "name": name, "fields": fields.collect::<Result<Value, String>>()?})
         }
-        ColumnType::Json => return Err(format!("Avro has no type for {name:.200}, which may hold anything")),
+        ColumnType::Json
+        | ColumnType::Uuid
+        | ColumnType::Fixed(_)
+        | ColumnType::Required(_)
+        | ColumnType::Unwritable => return Err(format!("Avro has no type for {name:.200}, which may hold anything")),
     })
 }
 

@@ -26,7 +26,7 @@ use super::super::vrl::Program;
 use super::cache::{Cache, Entry, Found};
 use super::client::{Client, Definition, SchemaType};
 use super::imports::{self, Compiled};
-use super::{CONCURRENT_LOOKUPS, Written, avro, runtime};
+use super::{CONCURRENT_LOOKUPS, Use, Written, avro, runtime};
 use crate::api::{OutputSpec, PayloadFormat, Payloads, RegistryIntake, SchemaKind, Secrets, target_of};
 use crate::format::avro::Schema;
 use crate::meter::held_bytes;
@@ -91,7 +91,7 @@ impl Writer {
     fn compile(definition: &Definition) -> Result<Self, String> {
         guarded(|| {
             Ok(match definition.kind {
-                SchemaType::Avro => Self::Avro(avro::parse(definition)?),
+                SchemaType::Avro => Self::Avro(avro::parse(definition, Use::Values)?),
                 SchemaType::Protobuf => Self::Protobuf(imports::compile(definition)?),
                 SchemaType::Json => Self::Json(Validator::compile(definition)?.into()),
             })

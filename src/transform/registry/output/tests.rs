@@ -2,7 +2,7 @@ use serde_json::{Value as Json, json};
 
 use super::super::tests::{avro, protobuf, record};
 use super::super::wire::{Framed, SchemaId, Selector};
-use super::super::{Schema, compile};
+use super::super::{Schema, Use, compile};
 use super::*;
 use crate::api::parse_spec;
 use crate::fuzz::{MARKER, assert_no_marker, each_seed, mutated};
@@ -35,12 +35,12 @@ fn through(schema: &Schema, data: &[u8], vrl: &str, kind: Option<SchemaType>) ->
     writer
         .write(&value, verbatim, Hints { name: None, is_derived: true }, &mut bytes)
         .map_err(|misfit| misfit.to_string())?;
-    let (read, _) = decode(&compile(&definition)?.0, &bytes, verbatim).unwrap();
+    let (read, _) = decode(&compile(&definition, Use::Values)?.0, &bytes, verbatim).unwrap();
     Ok((definition.text, shown(&read, verbatim)))
 }
 
 fn json_schema(schema: Json) -> Schema {
-    compile(&Definition { kind: SchemaType::Json, text: schema.to_string(), references: Vec::new() }).unwrap().0
+    compile(&Definition { kind: SchemaType::Json, text: schema.to_string(), references: Vec::new() }, Use::Values).unwrap().0
 }
 
 fn written(schema: Json, kind: SchemaType, value: &str) -> Result<String, String> {
@@ -56,7 +56,7 @@ fn written_as(schema: Json, kind: SchemaType, name: Option<&str>, value: &str) -
     Writer::compile(&definition)?
         .write(&value, verbatim, Hints { name, is_derived: false }, &mut bytes)
         .map_err(|misfit| misfit.to_string())?;
-    let (read, _) = decode(&compile(&definition)?.0, &bytes, verbatim).unwrap();
+    let (read, _) = decode(&compile(&definition, Use::Values)?.0, &bytes, verbatim).unwrap();
     Ok((shown(&read, verbatim), bytes))
 }
 
@@ -248,7 +248,7 @@ fn a_protobuf_schema_keeps_its_defaults_and_its_other_messages() {
     let text = r#"syntax = "proto2"; message A { optional int32 n = 1 [default = -5]; optional string s = 2 [default = "\"é"];
         optional bytes b = 3 [default = "\377"]; } message B { message C {} }"#;
     let definition = Definition { kind: SchemaType::Protobuf, text: text.to_owned(), references: Vec::new() };
-    let (text, _) = through(&compile(&definition).unwrap().0, b"\0", "", None).unwrap();
+    let (text, _) = through(&compile(&definition, Use::Values).unwrap().0, b"\0", "", None).unwrap();
     for part in
         ["proto2", "[default = -5]", r#"[default = "\042é"]"#, r#"[default = "\377"]"#, "message B", "message C"]
     {

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
 use axum::http::{Request, StatusCode, header};
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
@@ -10,10 +9,9 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Issuer, Token, escape, query};
-use crate::api::{Sasl, Secrets};
+use super::{Http, escape, query};
+use crate::api::{OAuthClient, Secrets};
 use crate::model::{Problem, ProblemReason};
-use crate::net::Http;
 
 const LARGEST_ANSWER_BYTES: usize = 256 << 10;
 /// For a token of which neither it nor its issuer says when it expires.
@@ -33,6 +31,20 @@ const ERROR_CODES: [&str; 10] = [
     "temporarily_unavailable",
 ];
 
+/// It is a secret, so it is not `Debug`.
+#[derive(Clone)]
+pub(crate) struct Token {
+    /// Printable ASCII.
+    pub(crate) value: String,
+    pub(crate) expires: Instant,
+}
+
+impl Token {
+    pub(crate) fn time_left(&self) -> Duration {
+        self.expires.saturating_duration_since(Instant::now())
+    }
+}
+
 /// Where the client's id and secret go. An issuer may be set up for either alone.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Carrier {
@@ -41,7 +53,7 @@ enum Carrier {
 }
 
 /// It holds a secret, so it is not `Debug`.
-pub(super) struct Endpoint {
+pub(crate) struct Endpoint {
     http: Http,
     url: String,
     client_id: String,
@@ -52,22 +64,18 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn new(role: &str, sasl: &Sasl, secrets: &dyn Secrets) -> Result<Self, Problem> {
-        let path = format!("spec.{role}.kafka.sasl");
-        let (Some(url), Some(id), Some(secret)) = (&sasl.token_endpoint, &sasl.client_id, &sasl.client_secret) else {
-            let fault = format!("{path}: OAuthBearer needs tokenEndpoint, clientId and clientSecret");
-            return Err(Problem::new(ProblemReason::InvalidSpec, fault));
-        };
+    /// `path` is where the client stands in the spec.
+    pub(crate) fn new(path: &str, url: String, client: &OAuthClient, secrets: &dyn Secrets) -> Result<Self, Problem> {
         let grant = [
             ("grant_type", Some("client_credentials")),
-            ("scope", sasl.scope.as_deref()),
-            ("audience", sasl.audience.as_deref()),
+            ("scope", client.scope.as_deref()),
+            ("audience", client.audience.as_deref()),
         ];
         Ok(Self {
-            http: Http::new(&format!("{path}.tokenEndpointTls"), sasl.token_endpoint_tls.as_ref(), secrets)?,
-            url: url.clone(),
-            client_id: id.read(secrets)?,
-            client_secret: secret.read(secrets)?,
+            http: Http::new(&format!("{path}.tokenEndpointTls"), client.token_endpoint_tls.as_ref(), secrets)?,
+            url,
+            client_id: client.client_id.read(secrets)?,
+            client_secret: client.client_secret.read(secrets)?,
             grant: query(grant.into_iter().filter_map(|(name, value)| Some((name, value?)))),
             carrier: None,
         })
@@ -96,11 +104,9 @@ impl Endpoint {
         let (value, life) = read(&answer, Timestamp::now())?;
         Ok(Token { value, expires: asked + life })
     }
-}
 
-#[async_trait]
-impl Issuer for Endpoint {
-    async fn issue(&mut self) -> Result<Token, Problem> {
+    /// It has a deadline, and its problem quotes no secret.
+    pub(crate) async fn fetch(&mut self) -> Result<Token, Problem> {
         let mut outcome = self.ask(self.carrier.unwrap_or(Carrier::Header)).await;
         if self.carrier.is_none()
             && outcome.as_ref().is_err_and(|problem| problem.reason == ProblemReason::LoginRefused)
@@ -140,7 +146,7 @@ fn read(answer: &Value, now: Timestamp) -> Result<(String, Duration), Problem> {
     let token = answer["access_token"].as_str().filter(|token| !token.is_empty());
     let token = token.ok_or_else(|| unusable("the answer is not JSON with an access_token: check tokenEndpoint"))?;
     if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(unusable("the token has a character that SASL cannot carry"));
+        return Err(unusable("the token has a character that a login cannot carry"));
     }
     let claimed =
         claims(token).and_then(|claims| number(&claims["exp"])).map(|exp| exp - now.as_duration().as_secs_f64());
