@@ -37,7 +37,7 @@ simulate:
 fuzz:
 	ROUNDS=$(or $(ROUNDS),100000) SEED=$(SEED) $(OPTIMISED) fuzz
 
-## All four routes on three brokers, under random faults: `make chaos MINUTES=30 SEED=1`.
+## Every route on three brokers, under random faults: `make chaos MINUTES=30 SEED=1`.
 chaos:
 	e2e/lab up
 	e2e/lab install

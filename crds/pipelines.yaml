@@ -94,8 +94,8 @@ spec:
                 properties:
                   interval:
                     description: |-
-                      The time between commits, from 10ms to 10m, or to 24h for S3. Readers see output about this much later.
-                      Default: 1s, or 5m for S3.
+                      The time between commits, from 10ms to 10m, or to 24h for S3 and Iceberg. Readers see output about this much later.
+                      Default: 1s, or 5m for S3 and Iceberg.
                     maxLength: 32
                     nullable: true
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
@@ -150,8 +150,8 @@ spec:
                     type: string
                   prefix:
                     description: >-
-                      The directory of an S3 sink's dead letters, from the root of its bucket. They
-                      are `Envelope` files.
+                      The directory of an S3 or Iceberg sink's dead letters, from the root of its
+                      bucket. They are `Envelope` files.
                     maxLength: 512
                     nullable: true
                     type: string
@@ -1536,6 +1536,649 @@ spec:
               sink:
                 description: Where records go. It also holds the checkpoints.
                 properties:
+                  iceberg:
+                    description: Appends to Apache Iceberg tables.
+                    nullable: true
+                    properties:
+                      catalog:
+                        description: The REST catalog.
+                        properties:
+                          oauth:
+                            description: OAuth client credentials. Their tokens are renewed.
+                            nullable: true
+                            properties:
+                              audience:
+                                description: The audience to ask for, where the issuer needs one.
+                                maxLength: 1024
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              clientId:
+                                description: The client's id.
+                                properties:
+                                  configMapKeyRef:
+                                    description: The key of a ConfigMap that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef, configMapKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef), has(self.configMapKeyRef)].exists_one(set, set)"
+                              clientSecret:
+                                description: The client's secret.
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secretKeyRef
+                                type: object
+                              scope:
+                                description: The scopes to ask for, with spaces between them.
+                                maxLength: 1024
+                                minLength: 1
+                                nullable: true
+                                type: string
+                              tokenEndpoint:
+                                description: "The URL that gives tokens. Default: the catalog's `/v1/oauth/tokens`."
+                                maxLength: 1024
+                                nullable: true
+                                type: string
+                              tokenEndpointTls:
+                                description: "For an `https` token endpoint with a private CA or mutual TLS. Default: the catalog's `tls`, if the endpoint is under its URL."
+                                nullable: true
+                                properties:
+                                  ca:
+                                    description: The CAs to trust, instead of the public roots.
+                                    nullable: true
+                                    properties:
+                                      configMapKeyRef:
+                                        description: The key of a ConfigMap that holds it.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key within it.
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                      secretKeyRef:
+                                        description: The key of a Secret that holds it.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key within it.
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                      value:
+                                        description: The text itself.
+                                        nullable: true
+                                        type: string
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: set exactly one of value, secretKeyRef, configMapKeyRef
+                                      rule: "[has(self.value), has(self.secretKeyRef), has(self.configMapKeyRef)].exists_one(set, set)"
+                                  certificate:
+                                    description: The client's certificate, for mutual TLS.
+                                    nullable: true
+                                    properties:
+                                      configMapKeyRef:
+                                        description: The key of a ConfigMap that holds it.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key within it.
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                      secretKeyRef:
+                                        description: The key of a Secret that holds it.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key within it.
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                      value:
+                                        description: The text itself.
+                                        nullable: true
+                                        type: string
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: set exactly one of value, secretKeyRef, configMapKeyRef
+                                      rule: "[has(self.value), has(self.secretKeyRef), has(self.configMapKeyRef)].exists_one(set, set)"
+                                  key:
+                                    description: The client's private key, not encrypted.
+                                    nullable: true
+                                    properties:
+                                      secretKeyRef:
+                                        description: The key of a Secret that holds it.
+                                        properties:
+                                          key:
+                                            description: The key within it.
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            type: string
+                                        required:
+                                        - key
+                                        - name
+                                        type: object
+                                    required:
+                                    - secretKeyRef
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set certificate and key together
+                                  rule: has(self.certificate) == has(self.key)
+                            required:
+                            - clientId
+                            - clientSecret
+                            type: object
+                          sigv4:
+                            description: Signs requests with the store's login, as Glue and S3 Tables need.
+                            nullable: true
+                            properties:
+                              region:
+                                description: The catalog's region.
+                                maxLength: 64
+                                minLength: 1
+                                type: string
+                              service:
+                                description: The name to sign for, such as `glue` or `s3tables`.
+                                maxLength: 64
+                                minLength: 1
+                                type: string
+                            required:
+                            - region
+                            - service
+                            type: object
+                          tls:
+                            description: For an `https` URL with a private CA or mutual TLS.
+                            nullable: true
+                            properties:
+                              ca:
+                                description: The CAs to trust, instead of the public roots.
+                                nullable: true
+                                properties:
+                                  configMapKeyRef:
+                                    description: The key of a ConfigMap that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef, configMapKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef), has(self.configMapKeyRef)].exists_one(set, set)"
+                              certificate:
+                                description: The client's certificate, for mutual TLS.
+                                nullable: true
+                                properties:
+                                  configMapKeyRef:
+                                    description: The key of a ConfigMap that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef, configMapKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef), has(self.configMapKeyRef)].exists_one(set, set)"
+                              key:
+                                description: The client's private key, not encrypted.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secretKeyRef
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set certificate and key together
+                              rule: has(self.certificate) == has(self.key)
+                          token:
+                            description: A bearer token.
+                            nullable: true
+                            properties:
+                              secretKeyRef:
+                                description: The key of a Secret that holds it.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - secretKeyRef
+                            type: object
+                          uri:
+                            description: Its URL without `/v1`, such as `https://polaris.shop/api/catalog`.
+                            maxLength: 1024
+                            type: string
+                          warehouse:
+                            description: The warehouse to ask for, where the catalog has several.
+                            maxLength: 1024
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        required:
+                        - uri
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set at most one of token, oauth, sigv4
+                          rule: "[has(self.token), has(self.oauth), has(self.sigv4)].filter(set, set).size() <= 1"
+                      formatVersion:
+                        description: "The format version of a table that it creates: 2 or 3. Default: 2."
+                        format: uint8
+                        maximum: 3.0
+                        minimum: 2.0
+                        nullable: true
+                        type: integer
+                      metadataFields:
+                        description: "Parts of the envelope to add to each row, each named with an underscore first: `_offset`."
+                        items:
+                          description: A part of a record's envelope.
+                          enum:
+                          - key
+                          - headers
+                          - topic
+                          - partition
+                          - offset
+                          - timestamp
+                          - object
+                          type: string
+                        type: array
+                      partitionBy:
+                        description: |-
+                          How a table that it creates is partitioned: by `country`, `day(created_at)`, `bucket(16, id)` or `truncate(2, name)`.
+                          There are `year`, `month` and `hour` too. Default: not at all.
+                        items:
+                          maxLength: 512
+                          type: string
+                        maxItems: 16
+                        type: array
+                      schema:
+                        description: "Columns that a table is to have. Default: the table's own, those of each record's schema, or inferred from its JSON."
+                        items:
+                          description: One column.
+                          properties:
+                            name:
+                              description: The name of the column, and of the field that fills it.
+                              maxLength: 255
+                              minLength: 1
+                              type: string
+                            required:
+                              description: "Whether a record in which it is absent or null is a bad record. Default: false."
+                              nullable: true
+                              type: boolean
+                            type:
+                              description: "Such as `string`, `int64`, `decimal(18,2)`, `timestamp`, `list<string>` or `struct<city: string, zip: int32>`."
+                              maxLength: 16384
+                              type: string
+                          required:
+                          - name
+                          - type
+                          type: object
+                        maxItems: 4096
+                        type: array
+                      store:
+                        description: The bucket that holds the checkpoints and dead letters.
+                        properties:
+                          assumeRole:
+                            description: A role to assume with those credentials.
+                            nullable: true
+                            properties:
+                              arn:
+                                description: The role's ARN.
+                                type: string
+                              externalId:
+                                description: The external id that the role asks for.
+                                nullable: true
+                                type: string
+                            required:
+                            - arn
+                            type: object
+                          bucket:
+                            description: The bucket's name. Immutable.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          credentials:
+                            description: "Static keys. Default: the AWS SDK's chain, which covers IRSA and Pod Identity through `pod.serviceAccountName`."
+                            nullable: true
+                            properties:
+                              accessKeyId:
+                                description: The key's id.
+                                properties:
+                                  configMapKeyRef:
+                                    description: The key of a ConfigMap that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef, configMapKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef), has(self.configMapKeyRef)].exists_one(set, set)"
+                              secretAccessKey:
+                                description: The key's secret.
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secretKeyRef
+                                type: object
+                              sessionToken:
+                                description: The token of a temporary key.
+                                nullable: true
+                                properties:
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                required:
+                                - secretKeyRef
+                                type: object
+                            required:
+                            - accessKeyId
+                            - secretAccessKey
+                            type: object
+                          encryption:
+                            description: "Asks for server-side encryption of all that this login writes. `encryption: {}` uses the store's own keys."
+                            nullable: true
+                            properties:
+                              kmsKeyId:
+                                description: The KMS key to encrypt with.
+                                nullable: true
+                                type: string
+                            type: object
+                          endpoint:
+                            description: "The URL of a store other than AWS, such as `http://minio.shop:9000`. Default: AWS."
+                            nullable: true
+                            type: string
+                          pathStyle:
+                            description: "Whether the bucket is named in a URL's path, not its host. Default: true if there is an `endpoint`."
+                            nullable: true
+                            type: boolean
+                          prefix:
+                            description: "What all keys start with, such as `orders/`. Immutable. Default: the whole bucket."
+                            maxLength: 512
+                            nullable: true
+                            type: string
+                          region:
+                            description: "The bucket's region. Default: the one that the bucket says it is in."
+                            nullable: true
+                            type: string
+                          tls:
+                            description: Trust in a private CA.
+                            nullable: true
+                            properties:
+                              ca:
+                                description: PEM certificates to trust beside the public roots.
+                                nullable: true
+                                properties:
+                                  configMapKeyRef:
+                                    description: The key of a ConfigMap that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  secretKeyRef:
+                                    description: The key of a Secret that holds it.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key within it.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  value:
+                                    description: The text itself.
+                                    nullable: true
+                                    type: string
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set exactly one of value, secretKeyRef, configMapKeyRef
+                                  rule: "[has(self.value), has(self.secretKeyRef), has(self.configMapKeyRef)].exists_one(set, set)"
+                            type: object
+                        required:
+                        - bucket
+                        type: object
+                        x-kubernetes-validations:
+                        - message: bucket is fixed once the Pipeline exists
+                          rule: >-
+                            has(self.bucket) == has(oldSelf.bucket) && (!has(self.bucket) || self.bucket ==
+                            oldSelf.bucket)
+                        - message: prefix is fixed once the Pipeline exists
+                          rule: >-
+                            has(self.prefix) == has(oldSelf.prefix) && (!has(self.prefix) || self.prefix ==
+                            oldSelf.prefix)
+                      table:
+                        description: |-
+                          A namespace and a name, such as `shop.orders`. `{topic}` stands for the source's topic, or the one that a transform
+                          has chosen, with `_` for each dot.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      targetFileBytes:
+                        description: "A file that reaches this size is closed, and small files are joined up to it; 4Gi at most. Default: 128Mi."
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                        x-kubernetes-int-or-string: true
+                      unknownFields:
+                        description: |-
+                          What becomes of a field that has no column. `Add` gives it one. `Rescue` keeps it in the column `_rescued`. `Drop`
+                          leaves it out, and counts it. `Refuse` makes its record bad. Default: `Add`.
+                        enum:
+                        - Drop
+                        - Refuse
+                        - Rescue
+                        - Add
+                        - null
+                        nullable: true
+                        type: string
+                      upkeep:
+                        description: Compaction of its own small files and manifests, and expiry of snapshots.
+                        nullable: true
+                        properties:
+                          enabled:
+                            description: "Whether it is done. Default: true in the tables that this pipeline has created, and false in others."
+                            nullable: true
+                            type: boolean
+                        type: object
+                    required:
+                    - catalog
+                    - store
+                    - table
+                    type: object
                   kafka:
                     description: Writes Kafka topics, in transactions.
                     nullable: true
@@ -2498,7 +3141,7 @@ spec:
                         nullable: true
                         properties:
                           schema:
-                            description: "The columns. Default: those of each record's Avro or Protobuf schema, or of its CSV file."
+                            description: "The columns. Default: those of each record's schema or CSV file, or else inferred from its JSON."
                             items:
                               description: One column.
                               properties:
@@ -2526,18 +3169,22 @@ spec:
                           unknownFields:
                             description: |-
                               What becomes of a field that has no column. `Drop` leaves it out, and counts it. `Refuse` makes its record bad.
-                              Default: the record halts, whatever `onBadRecord` says.
+                              `Rescue` keeps it in the column `_rescued`, and `Add` gives it a column. Default: `Add` for JSON with no `schema`; or
+                              else the record halts, whatever `onBadRecord` says.
                             enum:
                             - Drop
                             - Refuse
+                            - Rescue
+                            - Add
                             - null
                             nullable: true
                             type: string
                         type: object
                       path:
                         description: |-
-                          A file's directory, after the prefix. It takes `{topic}`, `{partition}` and the record's time in UTC: `%Y`, `%m`,
-                          `%d`, `%j`, `%H`, `%M`. Not for `Envelope`. Default: `{topic}/`, or none if the source is a bucket of plain files.
+                          A file's directory, after the prefix. It takes `{topic}`, `{partition}`, a field such as `{.country}`, and the
+                          record's time in UTC: `%Y`, `%m`, `%d`, `%j`, `%H`, `%M`. Not for `Envelope`.
+                          Default: `{topic}/`, or none if the source is a bucket of plain files.
                         maxLength: 160
                         nullable: true
                         type: string
@@ -2662,8 +3309,8 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of kafka, s3, stdout
-                  rule: "[has(self.kafka), has(self.s3), has(self.stdout)].exists_one(set, set)"
+                - message: set exactly one of kafka, s3, iceberg, stdout
+                  rule: "[has(self.kafka), has(self.s3), has(self.iceberg), has(self.stdout)].exists_one(set, set)"
               source:
                 description: Where records come from.
                 properties:
@@ -4592,7 +5239,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   fields:
-                    description: "Fields that had no column, and that `parquet.unknownFields: Drop` left out."
+                    description: "Fields that had no column, and that `unknownFields: Drop` left out."
                     format: uint64
                     minimum: 0.0
                     nullable: true
@@ -4608,6 +5255,12 @@ spec:
                     description: Offsets that were gone before they were read, and were skipped on request.
                     format: uint64
                     minimum: 0.0
+                    type: integer
+                  rescuedValues:
+                    description: Values that fit no column, and were kept in the column `_rescued`.
+                    format: uint64
+                    minimum: 0.0
+                    nullable: true
                     type: integer
                   restsOfObjects:
                     description: >-

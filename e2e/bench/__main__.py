@@ -23,6 +23,7 @@ WORKLOADS = {
     "archive": "archive",
     "archive-parquet": "archive",
     "archive-avro": "archive",
+    "table": "table",
     "far": "far",
     "backfill": "backfill",
     "growth": "growth",

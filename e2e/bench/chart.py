@@ -17,6 +17,7 @@ WORKLOADS = [
     "archive",
     "archive-parquet",
     "archive-avro",
+    "table",
     "backfill",
 ]
 # The workloads with no peer, and their cases.

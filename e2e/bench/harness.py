@@ -16,7 +16,7 @@ from .judge import FULL_BATCHES, Feed, Input, Judge
 from .process import CORES, OTHER_CORES, pin, pin_lab
 from .results import Results
 
-MOVERS = ["penstock", "penstock-librdkafka", "mirrormaker", "streams", "flink", "bare"]
+MOVERS = ["penstock", "penstock-librdkafka", "mirrormaker", "streams", "flink", "connect", "bare"]
 PARTITIONS = 16
 
 

@@ -52,9 +52,11 @@ def log_of(bench: Bench, name: str, instance: str = "") -> pathlib.Path:
     return bench.logs / f"{name.rsplit('-', 1)[0]}{instance and '-'}{instance}.log"
 
 
-def java(bench: Bench, peer: str, main: str, name: str, instance: str, settings: Settings) -> Process:
-    properties = bench.scratch / f"{name}-{instance}.properties"
-    properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+def java(bench: Bench, peer: str, main: str, name: str, instance: str, settings: Settings, *more: Settings) -> Process:
+    """Its arguments are a properties file for each of the settings."""
+    files = [bench.scratch / f"{name}-{instance}-{index}.properties" for index in range(1 + len(more))]
+    for file, properties in zip(files, [settings, *more], strict=True):
+        file.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
     # Flink's S3 plugin is loaded only where it is used, and last, since it has copies of other libraries.
     jars = sorted((PEERS / peer / "libs").iterdir(), key=lambda jar: ("s3-fs" in jar.name, jar))
     classes = [PEERS / peer / "classes", *(jar for jar in jars if "s3-fs" not in jar.name or "job.files" in settings)]
@@ -65,7 +67,7 @@ def java(bench: Bench, peer: str, main: str, name: str, instance: str, settings:
         f"-Djava.io.tmpdir={bench.scratch}",
         *("-cp", ":".join(map(str, classes))),
     ]
-    return Process([*JAVA, *options, main, str(properties)], log_of(bench, name, instance), MOVER_CORES)
+    return Process([*JAVA, *options, main, *map(str, files)], log_of(bench, name, instance), MOVER_CORES)
 
 
 def mirrormaker(bench: Bench, route: Route, instance: str = "", more: Settings | None = None) -> Process:

@@ -12,10 +12,9 @@ import tempfile
 import time
 from typing import Any
 
-from . import checker, node, report, resharding, schedule, servers
+from . import checker, node, proxy, report, resharding, schedule, servers
 from .faults import World
 from .lab import OPERATOR_NAMESPACE, STATE, Unavailable, Witness, kubectl, objects, until
-from .proxy import StoreProxy
 from .routes import BOUNDED, ENDLESS, MIRRORS, TOPIC, Routes, condition
 
 
@@ -83,9 +82,14 @@ def run(seed: int, minutes: float, output: pathlib.Path, cleanup: contextlib.Exi
         cleanup.callback(brokers[-1].kill)
     minio, witness = servers.minio(data, output), Witness(",".join(servers.BOOTSTRAP))
     cleanup.callback(minio.kill)
+    catalog = servers.catalog(data, output)
+    cleanup.callback(catalog.kill)
     routes = Routes(f"chaos-{int(time.time())}", witness)
-    world = World(routes.namespace, brokers, minio, StoreProxy(), witness, routes.fragile)
+    to_store = proxy.StoreProxy(proxy.PORT, servers.STORE_PORT)
+    to_catalog = proxy.StoreProxy(proxy.CATALOG_PORT, servers.CATALOG_PORT)
+    world = World(routes.namespace, brokers, minio, to_store, catalog, to_catalog, witness, routes.fragile)
     servers.await_store()
+    servers.await_catalog()
     until("the brokers", lambda: witness.ask("inSync"))
 
     cleanup.callback(node.command, "remove")

@@ -20,7 +20,7 @@ from .fragile import Fragile
 from .lab import IP, OPERATOR_NAMESPACE, STATE, Unavailable, Witness, kubectl, objects, run, until
 from .resharding import Reshard
 from .routes import ENDLESS, condition
-from .servers import BROKER_PORTS, Server, await_store
+from .servers import BROKER_PORTS, Server, await_catalog, await_store
 
 BROKERS = f"{{ {', '.join(map(str, BROKER_PORTS))} }}"
 TABLES = itertools.count()
@@ -34,6 +34,8 @@ class World:
     brokers: list[Server]
     minio: Server
     proxy: proxy.StoreProxy
+    catalog: Server
+    catalog_proxy: proxy.StoreProxy
     witness: Witness
     fragile_mirror: Fragile
     second_node: node.SecondNode = dataclasses.field(default_factory=node.SecondNode)
@@ -367,6 +369,17 @@ def minio_killed(strike: Strike) -> Iterator[None]:
             await_store()
 
 
+@fault(1, 10)
+def catalog_killed(strike: Strike) -> Iterator[None]:
+    with strike.world.alone("the catalog"):
+        strike.world.catalog.kill()
+        try:
+            yield
+        finally:
+            strike.world.catalog.start()
+            await_catalog()
+
+
 @fault(3, 25)
 def cut_from_brokers(strike: Strike) -> Iterator[None]:
     with strike.cut(strike.worker_address("kafka"), BROKERS):
@@ -396,13 +409,22 @@ def commit_answers_dropped(strike: Strike) -> Iterator[None]:
         yield
 
 
-@fault(2, 10)
-def store_answers_dropped(strike: Strike) -> Iterator[None]:
-    with strike.world.alone("the proxy"):
-        between, before = strike.world.proxy, strike.world.proxy.dropped
+def answers_dropped(strike: Strike, between: proxy.StoreProxy) -> Iterator[None]:
+    with strike.world.alone(f"the proxy of port {between.servers_port}"):
+        before = between.dropped
         between.drops_answers.set()
         try:
             yield
         finally:
             between.drops_answers.clear()
             strike.detail = f"{between.dropped - before} answers"
+
+
+@fault(2, 10)
+def store_answers_dropped(strike: Strike) -> Iterator[None]:
+    return answers_dropped(strike, strike.world.proxy)
+
+
+@fault(3, 15)
+def catalog_answers_dropped(strike: Strike) -> Iterator[None]:
+    return answers_dropped(strike, strike.world.catalog_proxy)

@@ -1,4 +1,4 @@
-"""Stands between the workers and MinIO. It slows the reading of input, and can drop answers to writes that were served."""
+"""Stands between the workers and MinIO or the catalog. It slows the reading of input, and can drop answers to writes that were served."""
 
 import contextlib
 import socket
@@ -7,9 +7,9 @@ import threading
 import time
 
 from .lab import IP
-from .servers import BUCKET, STORE_PORT
+from .servers import BUCKET
 
-PORT = 9101
+PORT, CATALOG_PORT = 9101, 9182
 # So that faults find a backfill in the middle of an object.
 INPUT_BYTES_PER_SECOND = 20_000
 
@@ -18,9 +18,9 @@ class StoreProxy(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self) -> None:
-        super().__init__((IP, PORT), Exchange)
-        self.is_slow = True
+    def __init__(self, port: int, servers_port: int) -> None:
+        super().__init__((IP, port), Exchange)
+        self.servers_port, self.is_slow = servers_port, True
         self.drops_answers = threading.Event()
         self.dropped = 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -42,7 +42,7 @@ class Exchange(socketserver.StreamRequestHandler):
         if not head:
             return
         length = next((int(line[15:]) for line in head if line.lower().startswith(b"content-length:")), 0)
-        with socket.create_connection((IP, STORE_PORT)) as store:
+        with socket.create_connection((IP, self.server.servers_port)) as store:
             store.sendall(b"".join([*head, b"Connection: close\r\n\r\n", self.rfile.read(length)]))
             answer = store.makefile("rb").read()
         if head[0].startswith((b"PUT", b"POST")) and self.server.drops_answers.is_set():

@@ -1,5 +1,6 @@
 """A Pipeline for each route, their input, and their output as others' clients read it."""
 
+import itertools
 import json
 import os
 import pathlib
@@ -13,14 +14,15 @@ import pyarrow.parquet
 
 from . import checker, fragile, node, proxy
 from .lab import Unavailable, Witness, kubectl, objects, run
-from .servers import BOOTSTRAP, BROKER_PORTS, BUCKET, store
+from .servers import BOOTSTRAP, BROKER_PORTS, BUCKET, store, tables
 
 TOPIC, PARTITIONS, RECORDS_PER_SECOND = "numbers", 6, 600
 # An object is too large to be prefetched, and spans several commits.
 OBJECTS_PER_WAVE, RECORDS_PER_OBJECT = 8, 2700
 # The first mirror forwards batches through the native client, and the second moves records through librdkafka.
 MIRRORS = ["kafka-kafka", "kafka-librdkafka"]
-ENDLESS, BOUNDED = [*MIRRORS, "kafka-s3", fragile.NAME], ["s3-kafka", "s3-s3"]
+TABLE_ROUTE, TABLE = "kafka-table", "chaos.numbers"
+ENDLESS, BOUNDED = [*MIRRORS, "kafka-s3", TABLE_ROUTE, fragile.NAME], ["s3-kafka", "s3-s3"]
 
 
 def bucket(prefix: str, **fields: object) -> dict[str, Any]:
@@ -40,7 +42,9 @@ def pipeline(route: str, wave: int) -> dict[str, Any]:
     cluster = {"bootstrapServers": brokers, "client": "Librdkafka" if route == "kafka-librdkafka" else "Auto"}
     topic = {"kafka": {**cluster, "topics": [fragile.SOURCE if route == fragile.NAME else TOPIC]}}
     partitioning = "Preserve" if route in ENDLESS else "Key"
+    table = {"catalog": {"uri": f"http://store:{proxy.CATALOG_PORT}"}, "table": TABLE, "partitionBy": ["bucket(2, lane)"]}
     sink = {
+        TABLE_ROUTE: {"iceberg": {**table, "store": bucket(f"{route}/")["s3"]}},
         "kafka-s3": bucket(f"{route}/"),
         "s3-s3": bucket(f"{route}/", format="Parquet", parquet={"schema": columns}),
     }.get(route, {"kafka": {**cluster, "topic": route, "partitioning": partitioning, "createTopics": targets}})
@@ -50,7 +54,7 @@ def pipeline(route: str, wave: int) -> dict[str, Any]:
         "replicas": 1 if route == fragile.NAME else 2,
         "source": topic if route in ENDLESS else bucket(f"in/{wave}/"),
         "sink": sink,
-        "checkpoint": {"interval": "2s" if "s3" in sink else "1s"},
+        "checkpoint": {"interval": "1s" if "kafka" in sink else "2s"},
         "pod": {"resources": {"requests": {"cpu": "10m"}, "limits": {"memory": "256Mi"}}, **node.placement(name)},
     }
     return {"apiVersion": "penstock.dev/v1alpha1", "kind": "Pipeline", "metadata": {"name": name}, "spec": spec}
@@ -61,6 +65,16 @@ def condition(found: dict[str, Any], kind: str) -> bool:
         (entry["type"], entry["status"], entry["observedGeneration"]) == (kind, "True", found["metadata"]["generation"])
         for entry in found["status"].get("conditions", [])
     )
+
+
+def table_rows() -> Iterator[tuple[str, int, bytes]]:
+    """A table has no order, so each row is a stream of its own, and takes the time of any append."""
+    table = tables().load_table(TABLE)
+    appends = (it for it in table.snapshots() if it.summary and it.summary.operation.value == "append")
+    seconds = (it.timestamp_ms // 1000 for it in appends if it.summary for _ in range(int(it.summary["added-records"] or 0)))
+    rows = table.scan(selected_fields=("lane", "n", "proof")).to_arrow().to_pylist()
+    for index, (row, second) in enumerate(zip(rows, itertools.chain(seconds, itertools.repeat(0)), strict=False)):
+        yield str(index), second, json.dumps(row, separators=(",", ":")).encode()
 
 
 class Routes:
@@ -81,7 +95,7 @@ class Routes:
         self.fragile.create_source()
         kubectl(self.namespace, "create", "namespace", self.namespace)
         run("expose", self.namespace, "kafka", *map(str, BROKER_PORTS))
-        run("expose", self.namespace, "store", str(proxy.PORT))
+        run("expose", self.namespace, "store", str(proxy.PORT), str(proxy.CATALOG_PORT))
         login = f"--from-literal=key={os.environ['AWS_SECRET_ACCESS_KEY']}"
         kubectl(self.namespace, "create", "secret", "generic", "s3", login)
         for route in ENDLESS + BOUNDED:
@@ -140,6 +154,8 @@ class Routes:
             given = {lane: RECORDS_PER_OBJECT for wave in range(self.wave[route] + 1) for lane in self.lanes(wave)}
         else:
             given = {str(partition): self.fed for partition in range(PARTITIONS)}
+        if route == TABLE_ROUTE:
+            return checker.count(given, table_rows())
         return checker.count(given, self.files(route) if route.endswith("s3") else self.topic(route, scratch))
 
     def topic(self, name: str, scratch: pathlib.Path) -> Iterator[tuple[str, int, bytes]]:

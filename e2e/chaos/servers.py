@@ -1,4 +1,4 @@
-"""Three Kafka brokers and a MinIO of the run's own, which it may kill."""
+"""Three Kafka brokers, a MinIO and an Iceberg catalog of the run's own, which it may kill."""
 
 import os
 import pathlib
@@ -6,12 +6,13 @@ import subprocess
 import urllib.request
 
 import pyarrow.fs
+from pyiceberg.catalog.rest import RestCatalog
 
 from .lab import IP, run, until
 
 BROKER_PORTS = [9292, 9392, 9492]
 BOOTSTRAP = [f"{IP}:{port}" for port in BROKER_PORTS]
-STORE_PORT = 9100
+STORE_PORT, CATALOG_PORT = 9100, 9181
 BUCKET = "chaos"
 JAVA = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
 
@@ -62,6 +63,20 @@ def minio(data: pathlib.Path, logs: pathlib.Path) -> Server:
 
 def await_store() -> None:
     until("MinIO", lambda: urllib.request.urlopen(f"http://{IP}:{STORE_PORT}/minio/health/cluster", timeout=5))
+
+
+def catalog(data: pathlib.Path, logs: pathlib.Path) -> Server:
+    command = ["env", f"--chdir={data}", "iceberg", "Catalog", IP, str(CATALOG_PORT), f"s3://{BUCKET}/warehouse/"]
+    return Server("catalog", command, logs, S3_ENDPOINT=f"http://{IP}:{STORE_PORT}")
+
+
+def await_catalog() -> None:
+    until("the catalog", lambda: urllib.request.urlopen(f"http://{IP}:{CATALOG_PORT}/v1/config", timeout=5))
+
+
+def tables() -> RestCatalog:
+    storage = {"s3.endpoint": f"http://{IP}:{STORE_PORT}", "s3.region": "us-east-1"}
+    return RestCatalog("chaos", uri=f"http://{IP}:{CATALOG_PORT}", **storage)
 
 
 def store() -> pyarrow.fs.S3FileSystem:

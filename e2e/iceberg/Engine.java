@@ -83,7 +83,8 @@ public class Engine {
 
   static EncryptedOutputFile newFile(Table table, DataFile beside) {
     var names = OutputFileFactory.builderFor(table, 0, 0).format(FileFormat.PARQUET).build();
-    return names.newOutputFile(table.specs().get(beside.specId()), beside.partition());
+    var spec = table.specs().get(beside.specId());
+    return spec.isPartitioned() ? names.newOutputFile(spec, beside.partition()) : names.newOutputFile();
   }
 
   /** Writes a position delete, and prints the file that it is against. */

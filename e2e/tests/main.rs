@@ -14,3 +14,4 @@ mod reshard;
 mod s3;
 mod shape;
 mod support;
+mod tables;

@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use super::Millis;
 use super::network::{Link, problem};
 use super::oracle::Item;
-use super::sink::TARGET_ID;
 use super::store::{self, Client};
 use super::world::World;
 use crate::connectors::s3::table_protocol::{Append, Catalog, Head, Mark, Publisher, TableFile};
@@ -70,7 +69,7 @@ impl Catalog for Client {
         let name = table.to_owned();
         let load = move |world: &mut World| {
             let table = world.tables.entry(name.clone()).or_default();
-            Some(Head { id: TARGET_ID.to_owned(), mark: table.marks.get(&shard).cloned(), base: table.main })
+            Some(Head { id: name.clone(), mark: table.marks.get(&shard).cloned(), base: table.main })
         };
         self.0.call(load).await
     }

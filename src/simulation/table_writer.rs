@@ -9,7 +9,6 @@ use tokio::sync::Mutex;
 use super::catalog::publisher;
 use super::network::Link;
 use super::oracle::{Item, partition_named};
-use super::sink::TARGET_ID;
 use super::source::items_of;
 use super::store::{Client, keys};
 use crate::connectors::s3::protocol::Committer;
@@ -84,7 +83,7 @@ impl SinkWriter for Writer {
                 if let Err(problem) = link.call(move |world| world.store.put_items(&location, &items)).await {
                     return CommitOutcome::NotCommitted(problem, None);
                 }
-                appends.push(Append { table, table_id: TARGET_ID.to_owned(), files, ..Append::default() });
+                appends.push(Append { table_id: table.clone(), table, files, ..Append::default() });
             }
             committer.lock().await.commit(Vec::new(), appends, &commit.document).await
         })

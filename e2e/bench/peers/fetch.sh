@@ -14,6 +14,9 @@ FLINK=(org.apache.flink:flink-{clients,streaming-java,connector-base,connector-f
 jars peers/mirrormaker org.apache.kafka:connect-{mirror,runtime}:3.9.1 "$LOGGER"
 [ "${1:-}" != mirrormaker ] || exit 0
 jars peers/streams org.apache.kafka:kafka-streams:4.4.0 "${JACKSON[@]}" "$LOGGER"
+# It does not run on Connect 4.4.
+jars peers/connect org.apache.kafka:connect-{runtime,json}:4.3.1 org.apache.hadoop:hadoop-client-{api,runtime}:3.4.3 \
+  org.apache.iceberg:iceberg-{kafka-connect,parquet,orc,aws,aws-bundle}:1.12.0 "$LOGGER"
 jars peers/flink "${FLINK[@]}" "${JACKSON[@]}" "$LOGGER"
 compile "$CACHE/peers/judge/classes" "$CACHE/kafka/libs" "$peers"/judge/*.java
 compile "$CACHE/peers/streams/classes" "$CACHE/peers/streams/libs" "$peers"/Mask.java "$peers"/streams/*.java

@@ -18,4 +18,5 @@ mod reshard;
 mod scaling;
 mod shaping;
 mod status;
+mod tables;
 mod tokens;

@@ -10,7 +10,7 @@ use super::*;
 pub const CLIENT_SECRET: &str = "oauth secret&=+%:";
 
 pub struct Issuer {
-    url: String,
+    pub url: String,
     child: Child,
     directory: TempDir,
 }

@@ -9,6 +9,7 @@ mod run;
 mod s3;
 mod shards;
 mod store_proxy;
+mod table;
 
 use std::fmt::Debug;
 use std::process::{Command, Stdio};
@@ -26,6 +27,7 @@ pub use s3::*;
 pub use serde_json::{Value, json};
 pub use shards::*;
 pub use store_proxy::*;
+pub use table::*;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -1,4 +1,4 @@
-//! A proxy in front of MinIO or the schema registry that can hold, refuse or lose any request.
+//! A proxy in front of MinIO, the schema registry or the Iceberg catalog that can hold, refuse or lose any request.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{lab, until};
+use super::{Value, lab, until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -19,11 +19,15 @@ pub enum Fate {
     LoseAnswer,
     /// Is served, and its connection then breaks.
     Disconnect,
+    /// Is served, and then gets this status.
+    Belie(u16),
     Refuse(u16, &'static str),
     /// Gets this whole answer.
     Answer(&'static str),
     /// Is answered as a store without conditional writes would.
     IgnoreCondition,
+    /// Is served as by a catalog whose names have no case.
+    LowerPath,
     /// Is answered with a listing in which every object is years old.
     Age,
 }
@@ -31,8 +35,11 @@ pub enum Fate {
 /// Decides from a request's head, in lower case.
 type Rule = Box<dyn FnMut(&str) -> Fate + Send>;
 
+type Edit = Box<dyn FnMut(&mut Value) + Send>;
+
 #[derive(Default)]
 struct State {
+    edit: Option<Edit>,
     rule: Option<Rule>,
     rules_set: usize,
     disturbed: usize,
@@ -67,13 +74,19 @@ impl StoreProxy {
 
     pub fn set(&self, rule: impl FnMut(&str) -> Fate + Send + 'static) {
         let mut state = self.shared.0.lock();
-        *state = State { rule: Some(Box::new(rule)), rules_set: state.rules_set + 1, disturbed: 0 };
+        *state =
+            State { edit: state.edit.take(), rule: Some(Box::new(rule)), rules_set: state.rules_set + 1, disturbed: 0 };
         self.shared.1.notify_all();
     }
 
     /// Gives `fate` to every request whose head has all these parts.
     pub fn when(&self, parts: &'static [&'static str], fate: Fate) {
         self.set(move |head| if parts.iter().all(|part| head.contains(part)) { fate } else { Fate::Pass });
+    }
+
+    /// Changes every answer that is JSON.
+    pub fn edit_answers(&self, edit: impl FnMut(&mut Value) + Send + 'static) {
+        self.shared.0.lock().edit = Some(Box::new(edit));
     }
 
     pub fn heal(&self) {
@@ -106,7 +119,15 @@ fn serve(mut client: TcpStream, store: SocketAddr, (state, changed): &(Mutex<Sta
     let (fate, rules_set) = (guard.rule.as_mut().map_or(Fate::Pass, |rule| rule(&lower)), guard.rules_set);
     guard.disturbed += usize::from(matches!(fate, Fate::Hold | Fate::LoseRequest | Fate::Refuse(..) | Fate::Answer(_)));
     changed.wait_while(&mut guard, |state| fate == Fate::Hold && state.rules_set == rules_set);
+    if guard.edit.is_some() {
+        // So that the answer does not come in chunks.
+        head = head.replacen(" HTTP/1.1\r\n", " HTTP/1.0\r\n", 1);
+    }
     drop(guard);
+    if fate == Fate::LowerPath {
+        let path = head.split(' ').nth(1)?;
+        head = head.replacen(path, &path.to_lowercase(), 1);
+    }
 
     let reply = |status: u16, body: String| {
         format!(
@@ -124,10 +145,18 @@ fn serve(mut client: TcpStream, store: SocketAddr, (state, changed): &(Mutex<Sta
         upstream.write_all(&[head.replacen("\r\n", "\r\nConnection: close\r\n", 1).as_bytes(), &body].concat()).ok()?;
         upstream.read_to_end(&mut answer).ok()?;
     }
-    state.lock().disturbed += usize::from(matches!(fate, Fate::LoseAnswer | Fate::Disconnect));
+    if let Some(edit) = &mut state.lock().edit
+        && let Some((head, body)) = String::from_utf8_lossy(&answer).split_once("\r\n\r\n")
+        && let Ok(mut body) = serde_json::from_str(body)
+    {
+        edit(&mut body);
+        answer = reply(head.split(' ').nth(1)?.parse().ok()?, body.to_string()).into();
+    }
+    state.lock().disturbed += usize::from(matches!(fate, Fate::LoseAnswer | Fate::Disconnect | Fate::Belie(_)));
     match fate {
         Fate::LoseRequest | Fate::LoseAnswer => reader.read(&mut [0]).ok().map(drop),
         Fate::Disconnect => None,
+        Fate::Belie(status) => client.write_all(reply(status, "{}".to_owned()).as_bytes()).ok(),
         Fate::IgnoreCondition if answer.starts_with(b"HTTP/1.1 412") => {
             client.write_all(reply(200, String::new()).as_bytes()).ok()
         }

@@ -62,7 +62,7 @@ fn each_fault_is_named_by_its_field() {
         (fault(&[("[orders]", "[\"a b\"]")]), "spec.source.kafka.topics: `a b` is not a Kafka topic name"),
         (fault(&[("east:9092", "\"kafka://east:9092\"")]), "bootstrapServers: `kafka://east:9092` is not host:port"),
         (fault(&[("  sink:", "sink:")]), "sink: unknown field"),
-        (fault(&[("  sink:", "  sink:\n    stdout: {}")]), "spec.sink: set exactly one of kafka, s3, stdout"),
+        (fault(&[("  sink:", "  sink:\n    stdout: {}")]), "spec.sink: set exactly one of kafka, s3, iceberg, stdout"),
         (fault(&[("v1alpha1", "v1")]), "apiVersion: must be penstock.dev/v1alpha1"),
         (fault(&[("topics: [orders]", "topicPattern: \"a)|(b\"")]), "topicPattern or excludeTopics: regex parse error"),
         (

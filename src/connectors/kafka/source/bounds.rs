@@ -48,6 +48,13 @@ impl Bounds {
             .map_err(|error| Problem::new(ProblemReason::Retrying, format!("the origin's bounds are damaged: {error}")))
     }
 
+    /// A pipeline that has lost its `stopAt` reads on past the stops that were stored.
+    pub(super) fn under(mut self, plan: &Plan) -> Self {
+        let partitions = self.topics.values_mut().flat_map(|topic| topic.partitions.values_mut());
+        partitions.filter(|_| plan.stop_at.is_none()).for_each(|partition| partition.stop = None);
+        self
+    }
+
     pub(super) fn of(&self, partition: &Partition) -> Option<(&str, PartitionBounds)> {
         let topic = self.topics.get(&*partition.topic)?;
         Some((&topic.topic_id, *topic.partitions.get(&partition.index)?))

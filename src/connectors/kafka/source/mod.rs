@@ -143,7 +143,7 @@ impl Source for KafkaSource {
 
     fn adopt_bounds(&mut self, bounds: &Value) -> Result<(), Problem> {
         let reader = self.reader.active()?;
-        let bounds = Bounds::parse(bounds)?;
+        let bounds = Bounds::parse(bounds)?.map(|bounds| bounds.under(&self.plan));
         if reader.bounds != bounds {
             reader.bounds = bounds;
             reader.is_stale = true;

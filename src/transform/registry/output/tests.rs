@@ -40,7 +40,9 @@ fn through(schema: &Schema, data: &[u8], vrl: &str, kind: Option<SchemaType>) ->
 }
 
 fn json_schema(schema: Json) -> Schema {
-    compile(&Definition { kind: SchemaType::Json, text: schema.to_string(), references: Vec::new() }, Use::Values).unwrap().0
+    compile(&Definition { kind: SchemaType::Json, text: schema.to_string(), references: Vec::new() }, Use::Values)
+        .unwrap()
+        .0
 }
 
 fn written(schema: Json, kind: SchemaType, value: &str) -> Result<String, String> {

@@ -55,7 +55,13 @@ impl Catalog for Tables {
         let storage = &self.named(&base.name).storage;
         let looks = Vec::from_iter(files.iter().map(|file| storage.exists(&file.location)));
         let found: Vec<bool> = stream::iter(looks).buffered(CONCURRENT_LOOKS).try_collect().await?;
-        Ok(files.iter().zip(found).filter(|(_, exists)| !exists).map(|(file, _)| file.location.clone()).collect())
+        let has_spec = |file: &TableFile| base.metadata.partition_spec_by_id(file.spec_id).is_some();
+        Ok(files
+            .iter()
+            .zip(found)
+            .filter(|(file, exists)| !exists || !has_spec(file))
+            .map(|(file, _)| file.location.clone())
+            .collect())
     }
 
     async fn append(&self, table: &Self::Base, shard: ShardId, append: &Append) -> Result<(), Problem> {

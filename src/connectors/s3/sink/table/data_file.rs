@@ -2,11 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Float64Type};
+use arrow_schema::{DataType, Fields};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use iceberg::spec::{
     DataContentType, DataFile, DataFileBuilder, DataFileFormat, Datum, Literal, PrimitiveLiteral, PrimitiveType,
     Schema, StructType,
 };
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -44,6 +49,9 @@ pub(crate) struct TableFile {
     /// Where its row groups begin.
     splits: Vec<i64>,
     columns: Vec<ColumnFacts>,
+    /// By field id. Bounds leave them out, so an engine that deletes whole files by their bounds must know of them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    nans: BTreeMap<i32, u64>,
     /// In format version 3, once it is in the table.
     #[serde(skip)]
     pub(super) first_row_id: Option<i64>,
@@ -63,7 +71,28 @@ impl TableFile {
         Self { location, spec_id, partition, ..Self::default() }
     }
 
-    /// Takes its counts and bounds from its footer, as far as the table's `properties` allow.
+    pub(super) fn count_nans(&mut self, fields: &Fields, columns: &[ArrayRef]) {
+        for (field, column) in fields.iter().zip(columns) {
+            let count = match field.data_type() {
+                DataType::Float32 => {
+                    column.as_primitive::<Float32Type>().iter().flatten().filter(|it| it.is_nan()).count()
+                }
+                DataType::Float64 => {
+                    column.as_primitive::<Float64Type>().iter().flatten().filter(|it| it.is_nan()).count()
+                }
+                DataType::Struct(inner) => {
+                    self.count_nans(inner, column.as_struct().columns());
+                    continue;
+                }
+                _ => continue,
+            };
+            if let Some(id) = field.metadata().get(PARQUET_FIELD_ID_META_KEY).and_then(|id| id.parse().ok()) {
+                *self.nans.entry(id).or_default() += count as u64;
+            }
+        }
+    }
+
+    /// Takes its other counts and its bounds from its footer, as far as the table's `properties` allow.
     pub(super) fn measure(
         &mut self,
         row_groups: &[RowGroupMetaData],
@@ -85,6 +114,8 @@ impl TableFile {
             let length = match mode.as_str() {
                 "none" => return None,
                 "counts" => 0,
+                // Iceberg's Java library compares them as signed numbers, and would skip files that match.
+                _ if *kind == PrimitiveType::Uuid => 0,
                 other => other.trim_start_matches("truncate(").trim_end_matches(')').parse().unwrap_or(BOUND_LENGTH),
             };
             Some(ColumnFacts::of(id, kind, &Vec::from_iter(row_groups.iter().map(|group| group.column(index))), length))
@@ -107,6 +138,7 @@ impl TableFile {
             bytes: file.file_size_in_bytes(),
             splits: file.split_offsets().unwrap_or_default().to_vec(),
             columns: BTreeMap::from_iter(file.value_counts()).into_iter().map(facts).collect(),
+            nans: file.nan_value_counts().clone().into_iter().collect(),
             first_row_id: file.first_row_id(),
         }
     }
@@ -140,6 +172,7 @@ impl TableFile {
             .column_sizes(counts(|facts| Some(facts.1)))
             .value_counts(counts(|facts| Some(facts.2)))
             .null_value_counts(counts(|facts| facts.3))
+            .nan_value_counts(known().filter_map(|(facts, _)| Some((facts.0, *self.nans.get(&facts.0)?))).collect())
             .lower_bounds(bounds(|facts| &facts.4))
             .upper_bounds(bounds(|facts| &facts.5))
             .first_row_id(self.first_row_id)

@@ -108,6 +108,7 @@ impl OpenTableFile {
     }
 
     pub(super) fn push(&mut self, rows: RecordBatch) -> Result<(), Problem> {
+        self.facts.count_nans(rows.schema().fields(), rows.columns());
         self.staged.append(&self.encoder.push(rows).map_err(|error| unwritable(&self.layout, error))?)
     }
 

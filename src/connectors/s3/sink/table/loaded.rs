@@ -134,18 +134,32 @@ impl LoadedTable {
             }
             oldest = Some(snapshot);
         }
-        // A replacement begins a new line. Some catalogs' expiry also leaves no parent, but spares an older snapshot only for a ref.
-        let is_beside = self.metadata.snapshot_by_id(placed.snapshot).is_some()
-            && !self
-                .refs
-                .values()
-                .any(|it| self.ancestors(Some(it.snapshot_id)).any(|it| it.snapshot_id() == placed.snapshot));
-        oldest.is_none_or(|oldest| oldest.parent_snapshot_id().is_none() && is_beside)
+        oldest.is_none_or(|root| root.parent_snapshot_id().is_none() && self.is_replacement(root, placed))
+    }
+
+    /// A replacement begins a new line. Some catalogs' expiry also leaves no parent, but it spares an older snapshot only
+    /// for a ref, and leaves a gap after that.
+    fn is_replacement(&self, root: &Snapshot, placed: &PlacedMark) -> bool {
+        let needs_it =
+            |it: &SnapshotReference| self.ancestors(Some(it.snapshot_id)).any(|it| it.snapshot_id() == placed.snapshot);
+        let span = placed.sequence..root.sequence_number();
+        let kept = self.metadata.snapshots().filter(|it| span.contains(&it.sequence_number())).count() as u64;
+        self.metadata.snapshot_by_id(placed.snapshot).is_some()
+            && (kept == span.end.abs_diff(span.start) || !self.refs.values().any(needs_it))
+    }
+
+    fn noted_rollback(&self) -> Option<i64> {
+        self.property(&self.names.rolled_back())?.parse().ok()
     }
 
     fn rolled_back(&self) -> Option<i64> {
-        let noted = self.property(&self.names.rolled_back()).and_then(|text| text.parse().ok());
-        self.marks().values().filter(|placed| self.has_dropped(placed)).map(|placed| placed.sequence).max().max(noted)
+        let seen = self.marks().values().filter(|placed| self.has_dropped(placed)).map(|placed| placed.sequence).max();
+        seen.max(self.noted_rollback())
+    }
+
+    /// Whether only its snapshots show a rollback, which a person may yet undo.
+    pub(super) fn has_open_rollback(&self) -> bool {
+        self.rolled_back() != self.noted_rollback()
     }
 
     /// It changes when the table is created again, and when a rollback drops one of this pipeline's snapshots.

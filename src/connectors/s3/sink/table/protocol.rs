@@ -55,6 +55,22 @@ pub(crate) struct Append {
     pub(crate) files: Vec<TableFile>,
 }
 
+impl Append {
+    fn uuid(&self) -> &str {
+        uuid_of(&self.table_id)
+    }
+}
+
+/// One for each table, whatever names it goes by.
+fn merged(appends: Vec<Append>) -> impl Iterator<Item = Append> {
+    let mut by_uuid = BTreeMap::<String, Append>::new();
+    for mut append in appends {
+        let files = std::mem::take(&mut append.files);
+        by_uuid.entry(append.uuid().to_owned()).or_insert(append).files.extend(files);
+    }
+    by_uuid.into_values()
+}
+
 /// A table as it was loaded.
 pub(crate) struct Head<Base> {
     pub(crate) id: String,
@@ -75,7 +91,7 @@ pub(crate) trait Catalog: Send + Sync + 'static {
 
     async fn head(&self, table: &str, shard: ShardId) -> Result<Option<Head<Self::Base>>, Problem>;
 
-    /// The locations of those that do not exist.
+    /// The locations of those that do not exist, or whose partition spec does not.
     async fn missing(&self, base: &Self::Base, files: &[TableFile]) -> Result<Vec<String>, Problem>;
 
     /// Adds the files and sets the mark, if the table is still at `base`. An error does not say that it has not.
@@ -146,21 +162,22 @@ impl<C: Catalog> Publisher<C> {
 
     /// Leaves the appends that could not be made. A table that refuses one holds up only its own.
     async fn publish(&self, appends: &mut Vec<Append>, last: &Checkpoint) -> Obstacles {
-        let tables = BTreeSet::from_iter(appends.iter().map(|append| append.table.clone()));
-        let in_order = async |table: String| {
-            for (index, append) in appends.iter().enumerate().filter(|(_, append)| append.table == table) {
+        // Not by name: some catalogs take `Orders` and `orders` for one table, which has one mark.
+        let uuids = BTreeSet::from_iter(appends.iter().map(|append| append.uuid().to_owned()));
+        let in_order = async |uuid: String| {
+            for (index, append) in appends.iter().enumerate().filter(|(_, append)| append.uuid() == uuid) {
                 if let Err(obstacle) = self.settle(append, last).await {
-                    return Some((table, (index, obstacle)));
+                    return Some((uuid, (index, obstacle)));
                 }
             }
             None
         };
-        let tries = Vec::from_iter(tables.into_iter().map(|table| in_order(table)));
+        let tries = Vec::from_iter(uuids.into_iter().map(|uuid| in_order(uuid)));
         let outcomes: Vec<_> = stream::iter(tries).buffered(CONCURRENT_TABLES).collect().await;
         let (stuck, mut indexes) = (BTreeMap::from_iter(outcomes.into_iter().flatten()), 0..);
         appends
-            .retain(|append| indexes.next() >= Some(stuck.get(&append.table).map_or(usize::MAX, |(first, _)| *first)));
-        stuck.into_iter().map(|(table, (_, obstacle))| (table, obstacle)).collect()
+            .retain(|append| indexes.next() >= Some(stuck.get(append.uuid()).map_or(usize::MAX, |(first, _)| *first)));
+        appends.iter().filter_map(|append| Some((append.table.clone(), stuck.get(append.uuid())?.1.clone()))).collect()
     }
 
     async fn settle(&self, append: &Append, last: &Checkpoint) -> Result<(), Obstacle> {
@@ -177,7 +194,10 @@ impl<C: Catalog> Publisher<C> {
             let Some(base) = self.base_if_due(append, head, last)? else { return Ok(()) };
             // Only now is it sure that they have not gone by being appended, compacted and expired.
             if !lost.is_empty() {
-                let message = format!("{} was deleted before it was appended to table {}", lost[0], append.table);
+                let message = format!(
+                    "{} or its partition spec was deleted before it was appended to table {}",
+                    lost[0], append.table
+                );
                 return Err(Obstacle { problem: Problem::new(ProblemReason::Retrying, message), lost });
             }
             if let Some(problem) =
@@ -228,15 +248,19 @@ impl<C: Catalog> Publisher<C> {
         Ok(head.filter(|_| last.rewinds.last() == append.rewind.as_ref()).map(|head| head.base))
     }
 
-    /// Whether a table shows that the checkpoint is an old one. A table that cannot be loaded shows nothing.
-    async fn has_passed(&self, last: &Checkpoint) -> bool {
+    /// Whether a table shows that the checkpoint is an old one. Once the shard is claimed, none can show that any more.
+    async fn has_passed(&self, last: &Checkpoint) -> Result<bool, Problem> {
         let tables = last.targets.iter().flat_map(|targets| targets.keys());
         let loads = Vec::from_iter(tables.map(|table| self.catalog.head(table, self.shard)));
         let heads: Vec<_> = stream::iter(loads).buffered(CONCURRENT_TABLES).collect().await;
-        heads
-            .into_iter()
-            .filter_map(|head| head.ok()??.mark)
-            .any(|mark| mark.origin == self.origin && mark.is_after(last))
+        // A fault of one table's must not hold up the others.
+        let is_the_catalogs =
+            |problem: &&Problem| matches!(problem.reason, ProblemReason::Unreachable | ProblemReason::LoginRefused);
+        if let Some(problem) = heads.iter().filter_map(|head| head.as_ref().err()).find(is_the_catalogs) {
+            return Err(problem.clone());
+        }
+        let mut marks = heads.into_iter().filter_map(|head| head.ok()??.mark);
+        Ok(marks.any(|mark| mark.origin == self.origin && mark.is_after(last)))
     }
 }
 
@@ -259,7 +283,7 @@ impl<Store: ObjectStore, C: Catalog> TableCommitter<Store, C> {
         let last = document.as_deref().and_then(|document| Checkpoint::decode(document).ok());
         let mut this = Self { committer, publisher, last, obstacles: Obstacles::new() };
         if let Some(last) = &this.last
-            && this.publisher.has_passed(last).await
+            && this.publisher.has_passed(last).await?
         {
             // Either another writer has taken over since the fence, which this write shows, or the checkpoint is lost.
             this.committer.rewrite().await?;
@@ -297,7 +321,7 @@ impl<Store: ObjectStore, C: Catalog> TableCommitter<Store, C> {
         let mark = Mark { epoch: next.epoch, number: next.checkpoint_id, origin: self.publisher.origin.clone() };
         let written = Vec::from_iter(appends.iter().map(|append| append.table.clone()));
         let marked = |append| Append { mark: mark.clone(), rewind: next.rewinds.last().cloned(), ..append };
-        self.committer.appends.extend(appends.into_iter().map(marked));
+        self.committer.appends.extend(merged(appends).map(marked));
         let outcome = self.committer.commit(files, document).await;
         if outcome != CommitOutcome::Committed {
             return outcome;

@@ -187,9 +187,10 @@ impl RestCatalog {
         let error: Value = serde_json::from_slice(&body).unwrap_or_default();
         let message =
             [&error["error"]["message"], &error["message"], &error["Message"]].into_iter().find_map(Value::as_str);
+        // A gateway that has lost its way says 404 too, as does a catalog that cannot find a table's metadata file.
+        let is_about_the_name = error["error"].is_object() && error["error"]["type"] != "NotFoundException";
         match message {
-            // A proxy that has lost its way says 404 too, and that must not pass for a table that was dropped.
-            _ if Some(status) == expected && error.is_object() => Ok(None),
+            _ if Some(status) == expected && is_about_the_name => Ok(None),
             // It may quote the login.
             Some(message) if reason(status) != ProblemReason::LoginRefused => Err(self.problem(
                 reason(status),

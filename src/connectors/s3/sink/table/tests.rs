@@ -54,7 +54,8 @@ fn a_rollback_or_replacement_changes_a_tables_id_and_expiry_never_does() {
         ("later appends", line(1..=5), Some(5), json!({}), false),
         ("expiry", line(5..=6), Some(6), json!({}), false),
         ("expiry that cuts the line", vec![(6, None)], Some(6), json!({}), false),
-        ("expiry around a tag", vec![(3, None), (6, None)], Some(6), tag, false),
+        ("expiry around a tag", vec![(3, None), (6, None)], Some(6), tag.clone(), false),
+        ("a replacement after a tag", [line(1..=3), vec![(4, None)]].concat(), Some(4), tag, true),
         ("a rollback of another's append", line(1..=4), Some(3), json!({}), false),
         ("a rollback", line(1..=3), Some(2), json!({}), true),
         ("a rollback, an append and expiry", vec![(2, Some(1)), (4, Some(2))], Some(4), json!({}), true),
@@ -64,6 +65,7 @@ fn a_rollback_or_replacement_changes_a_tables_id_and_expiry_never_does() {
         let table =
             table(&snapshots, main, json!({"refs": refs, "properties": {"penstock.shop.orders.0": "1/1/nonce/3/3"}}));
         assert_eq!(table.id() != UUID, is_changed, "{what}");
+        assert!(!is_changed || expiry::due(&table, 99 * DAY).is_empty(), "expiry would hide {what}");
     }
 }
 

@@ -28,7 +28,8 @@ pub(in super::super) fn due(table: &LoadedTable, now_millis: i64) -> Vec<i64> {
         number("history.expire.max-snapshot-age-ms", USUAL_AGE_MILLIS),
         number("history.expire.min-snapshots-to-keep", 1),
     );
-    if table.property("gc.enabled").is_some_and(|text| !text.eq_ignore_ascii_case("true")) {
+    if table.has_open_rollback() || table.property("gc.enabled").is_some_and(|text| !text.eq_ignore_ascii_case("true"))
+    {
         return Vec::new();
     }
     let is_young = |snapshot: &Snapshot, age: i64| snapshot.timestamp_ms() >= now_millis.saturating_sub(age);
@@ -74,10 +75,9 @@ pub(super) async fn expire(tables: &Tables, known: &KnownTable) -> Result<(), Pr
     requirements.extend(
         others.map(|(name, it)| json!({"type": "assert-ref-snapshot-id", "ref": name, "snapshot-id": it.snapshot_id})),
     );
-    tables
-        .catalog
-        .commit(&known.name, requirements.into(), json!([{"action": "remove-snapshots", "snapshot-ids": ids}]))
-        .await?;
+    // A catalog on Iceberg before 1.9 takes only one in each update.
+    let updates = ids.iter().map(|id| json!({"action": "remove-snapshots", "snapshot-ids": [id]}));
+    tables.catalog.commit(&known.name, requirements.into(), updates.collect()).await?;
     drop(turn);
     let Some(after) = tables.load(known).await?.filter(|after| after.metadata.uuid() == before.metadata.uuid()) else {
         return Ok(());

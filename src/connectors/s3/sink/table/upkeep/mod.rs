@@ -52,6 +52,7 @@ impl Upkeep {
         let latest = table.marks().into_iter().max_by_key(|(_, placed)| placed.sequence);
         self.tables.spec.upkeep.and_then(|upkeep| upkeep.enabled).unwrap_or(table.is_created_here())
             && latest.is_some_and(|(shard, _)| held.contains(&shard))
+            && !table.has_open_rollback()
     }
 
     async fn tend(
