@@ -25,6 +25,7 @@ for namespace in shop dr; do kubectl create namespace "$namespace"; done
 "$PARTS/bin/expose" shop kafka 9092 9097
 "$PARTS/bin/expose" dr kafka 9092:9192
 "$PARTS/bin/expose" shop minio 9000
+"$PARTS/bin/expose" shop iceberg 8181
 "$PARTS/bin/expose" shop registry 8081
 daemon coredns coredns -conf "$STATE/Corefile"
 

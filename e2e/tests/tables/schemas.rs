@@ -33,7 +33,8 @@ fn drifting_json_makes_a_partitioned_table_that_readers_prune_and_nothing_is_los
             columns,
             ["_offset long", "_rescued string", "at timestamptz", "id long", "items list<struct<n double>>", shop]
         );
-        for rows in [table.rows(), table.java_rows()] {
+        // PyIceberg reads a null list of structs as an empty one.
+        for (rows, no_items) in [(table.java_rows(), json!(null)), (table.rows(), json!([]))] {
             let seen = sorted_by("_offset", rows)
                 .into_iter()
                 .map(|row| json!([row["id"], row["shop"], row["items"], row["_rescued"]]));
@@ -41,7 +42,7 @@ fn drifting_json_makes_a_partitioned_table_that_readers_prune_and_nothing_is_los
                 json!([1, {"country": "a/b=c", "open": null}, null, null]),
                 json!([2, {"country": null, "open": null}, null, null]),
                 json!([30, {"country": "a/b=c", "open": true}, [{"n": 1.5}], null]),
-                json!([null, null, null, r#"{"at":"soon","id":"many"}"#]),
+                json!([null, null, no_items, r#"{"id":"many","at":"soon"}"#]),
             ];
             assert_eq!(Vec::from_iter(seen), expected);
         }
