@@ -33,6 +33,8 @@ def connect(bench: Bench, name: str, topic: str) -> Process:
         "listeners": f"http://127.0.0.1:{free_port()}",
         "plugin.discovery": "only_scan",
         "offset.storage.file.filename": bench.scratch / f"{name}.offsets",
+        # An idle task hears of a commit only this often.
+        "offset.flush.interval.ms": 1000,
         "key.converter": "org.apache.kafka.connect.converters.ByteArrayConverter",
         "value.converter": "org.apache.kafka.connect.json.JsonConverter",
         "value.converter.schemas.enable": "false",
@@ -76,8 +78,8 @@ def check_and_drop(bench: Bench, name: str, given: Input) -> None:
     orders = catalog.load_table((NAMESPACE, name)).scan().to_arrow_batch_reader()
     with tempfile.TemporaryDirectory(dir=bench.scratch) as directory:
         rows = pathlib.Path(directory, "rows.ndjson")
-        # The judge takes each partition's orders in turn, and a table has no order.
-        query = "SELECT COLUMNS(name -> name != '_rescued') FROM orders ORDER BY id"
+        # The judge takes each partition's orders in turn, each with its id first.
+        query = "SELECT id, COLUMNS(lambda name: name NOT IN ('id', '_rescued')) FROM orders ORDER BY id"
         duckdb.connect().register("orders", orders).execute(f"COPY ({query}) TO '{rows}' (FORMAT json)")
         bench.judge.check_files([rows], given, "FIELDS")
     catalog.purge_table((NAMESPACE, name))

@@ -45,7 +45,7 @@ groups:
           summary: Pipeline {{ $labels.namespace }}/{{ $labels.pipeline }} keeps failing to commit.
           runbook: docs/monitoring.md#penstockcheckpointsfailing
       - alert: PenstockDataSkipped
-        expr: max by (namespace, pipeline) (increase(penstock_skipped_total{kind!="tombstone"}[15m]) > 0)
+        expr: max by (namespace, pipeline) (increase(penstock_skipped_total{kind!~"tombstone|rescued_value"}[15m]) > 0)
         for: 0m
         labels: {severity: warning}
         annotations:
