@@ -3,6 +3,7 @@
 #[path = "../generated.rs"]
 mod drift;
 
+mod acls;
 mod brokers;
 mod clients;
 mod cluster;
@@ -15,3 +16,5 @@ mod s3;
 mod shape;
 mod support;
 mod tables;
+mod two_way;
+mod verify;

@@ -24,6 +24,7 @@ import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.acl.AccessControlEntry;
 import org.apache.kafka.common.acl.AclBinding;
+import org.apache.kafka.common.acl.AclBindingFilter;
 import org.apache.kafka.common.acl.AclOperation;
 import org.apache.kafka.common.acl.AclPermissionType;
 import org.apache.kafka.common.config.ConfigResource;
@@ -76,6 +77,11 @@ final class Topics {
                     new ClientQuotaEntity(Map.of(ClientQuotaEntity.CLIENT_ID, request.get("client").asText())),
                     List.of(new ClientQuotaAlteration.Op(request.get("quota").asText(), request.get("rate").asDouble()))))).all().get();
             case "permit" -> permit(admin, topic, request);
+            case "revoke" -> admin.deleteAcls(List.of(binding(topic, request).toFilter())).all().get();
+            case "acls" -> {
+                return admin.describeAcls(AclBindingFilter.ANY).values().get().stream().filter(acl -> acl.pattern().name().equals(topic))
+                        .map(acl -> acl.entry().permissionType() + " " + acl.entry().principal() + " " + acl.entry().operation()).sorted().toList();
+            }
             case "password" -> admin.alterUserScramCredentials(List.of(new UserScramCredentialUpsertion(request.get("user").asText(),
                     new ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096), request.get("password").asText()))).all().get();
             case "describe" -> {
@@ -126,11 +132,16 @@ final class Topics {
     }
 
     /** Once a resource has an ACL, it is closed to whatever no ACL allows. */
-    private static void permit(Admin admin, String topic, JsonNode request) throws Exception {
-        AclBinding binding = new AclBinding(new ResourcePattern(ResourceType.fromString(constant(request, "resource", "Topic")), topic,
+    private static AclBinding binding(String topic, JsonNode request) {
+        return new AclBinding(new ResourcePattern(ResourceType.fromString(constant(request, "resource", "Topic")), topic,
                 PatternType.fromString(constant(request, "pattern", "Literal"))),
                 new AccessControlEntry("User:" + request.get("user").asText(), "*",
-                        AclOperation.fromString(constant(request, "operation", "")), AclPermissionType.ALLOW));
+                        AclOperation.fromString(constant(request, "operation", "")),
+                        AclPermissionType.fromString(constant(request, "permission", "Allow"))));
+    }
+
+    private static void permit(Admin admin, String topic, JsonNode request) throws Exception {
+        AclBinding binding = binding(topic, request);
         admin.createAcls(List.of(binding)).all().get();
         await(() -> !admin.describeAcls(binding.toFilter()).values().get().isEmpty());
     }

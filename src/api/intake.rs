@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    FileFormat, IcebergSinkSpec, KafkaSinkSpec, MetadataField, ParquetOptions, PartitionTerm, PipelineSpec, S3SinkSpec,
-    SchemaRegistry, TimeFrom, UnknownFields,
+    FileFormat, IcebergSinkSpec, KafkaSinkSpec, MetadataField, ParquetOptions, PartitionTerm, PayloadFormat,
+    PipelineSpec, S3SinkSpec, SchemaRegistry, TimeFrom, UnknownFields,
 };
 
 /// How a key or a value is written.
@@ -153,6 +153,21 @@ impl Intake {
 }
 
 impl PipelineSpec {
+    /// Whether several Kafka topics may go to one.
+    pub(crate) fn shares_a_target(&self) -> bool {
+        self.source.kafka.as_ref().zip(self.sink.kafka.as_ref()).is_some_and(|(source, sink)| {
+            !sink.topic().contains("{topic}") && source.topics.as_ref().is_none_or(|topics| topics.len() != 1)
+        })
+    }
+
+    /// Whether a Kafka source's records reach the sink with the bytes that they have.
+    pub(crate) fn keeps_records(&self) -> bool {
+        let mut read = self.source.kafka.iter().flat_map(|source| [&source.key, &source.value]).flatten();
+        self.transform.is_none()
+            && read.all(|payload| payload.format != PayloadFormat::Registry)
+            && self.sink.kafka.as_ref().is_none_or(|sink| sink.key.is_none() && sink.value.is_none())
+    }
+
     pub(crate) fn intake(&self) -> Intake {
         let sink = self.sink_for_worker();
         sink.kafka

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::units::scalar_map;
-use super::{OutputSpec, PayloadSpec, Sasl, SchemaRegistry, Secret, SyncGroups, TextValue, fixed, one_of};
+use super::{OutputSpec, PayloadSpec, Sasl, SchemaRegistry, Secret, SyncAcls, SyncGroups, TextValue, fixed, one_of};
 
 /// Where a cluster keeps which Pipeline writes which of its topics.
 pub(crate) const LINEAGE_TOPIC: &str = "penstock.lineage";
@@ -142,6 +142,14 @@ kafka_section! {
         /// Keeps consumer groups' offsets on the target in step with the source's, so that consumers can fail over.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub sync_groups: Option<SyncGroups>,
+        /// Keeps the ACLs of the targets and of the synced groups in step with the source's.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub sync_acls: Option<SyncAcls>,
+        /// The id of the Pipeline that mirrors the same topics the other way, and that names this one. Neither copies what the
+        /// other has written. Once that one has run, it cannot be changed or removed until that is purged.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schemars(length(min = 1, max = 249), pattern(TOPIC_NAME))]
+        pub reverse_of: Option<String>,
     }
 }
 

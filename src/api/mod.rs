@@ -1,5 +1,7 @@
 //! The `Pipeline` resource: its types, from which the CRD is generated, and their validation.
 
+mod acls;
+mod backup;
 mod client_config;
 mod column_type;
 mod control;
@@ -22,6 +24,8 @@ mod units;
 mod validate;
 mod value;
 
+pub use acls::SyncAcls;
+pub use backup::Backup;
 pub use control::{AutoscaleSpec, DataLossAction, OnDataLoss, RecoverSpec, RewindSpec};
 pub use csv::{CsvOptions, DecimalMark};
 pub(crate) use groups::GroupSelection;

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ByteSize, CsvOptions, MetadataField, ParquetOptions, PathTemplate, PayloadSpec, SchemaRegistry, Secret, Span,
-    TextValue, TimeFrom, fixed,
+    Backup, ByteSize, CsvOptions, MetadataField, ParquetOptions, PathTemplate, PayloadSpec, SchemaRegistry, Secret,
+    Span, TextValue, TimeFrom, fixed,
 };
 
 /// The directory under a sink's prefix that holds its manifests and staged files.
@@ -160,6 +160,9 @@ s3_section! {
         /// Settings of the `Parquet` format.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub parquet: Option<ParquetOptions>,
+        /// Settings of the `Envelope` format.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub backup: Option<Backup>,
         /// The directory of the checkpoints and staged files, from the root of the bucket. Immutable. Default: `<prefix>_penstock/`.
         #[serde(skip_serializing_if = "Option::is_none")]
         #[schemars(length(min = 1, max = 512))]

@@ -7,6 +7,7 @@ mod iceberg;
 mod s3;
 mod sasl;
 mod shape;
+mod two_way;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -193,6 +194,8 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
     spec.sink.iceberg.iter().for_each(|sink| iceberg::check(spec, sink, &mut found));
     shape::check(spec, id, &mut found);
     groups::check(spec, id, &mut found);
+    groups::check_acls(spec, &mut found);
+    two_way::check(spec, id, &mut found);
     control::check(spec, &mut found);
     Invalid::of(found.0)
 }

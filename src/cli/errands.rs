@@ -67,7 +67,7 @@ impl Subject {
 }
 
 impl Runner {
-    async fn run<T: DeserializeOwned>(&self, errand: Errand) -> anyhow::Result<Result<T, Problem>> {
+    pub(super) async fn run<T: DeserializeOwned>(&self, errand: Errand) -> anyhow::Result<Result<T, Problem>> {
         let answer = match self {
             Self::Here(site) => Arc::clone(site).run(errand).await,
             Self::Pod(target) => target.run_errand(errand).await?,

@@ -7,6 +7,7 @@ mod heap;
 mod import;
 mod kubectl;
 mod lag;
+mod offsets;
 mod preview;
 mod progress;
 mod rehearse;
@@ -14,6 +15,7 @@ mod run;
 mod schema;
 mod serve;
 mod validate;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -56,6 +58,12 @@ enum Command {
     ///
     /// With a manifest it reads the checkpoints, disturbs nothing, and cannot tell the rate.
     Lag(lag::Arguments),
+    /// Compare a mirror or a backup with its source, up to its checkpoint
+    ///
+    /// It writes nothing, and the pipeline may be running. Exits 3 if they differ, and 2 if the Pipeline cannot be verified.
+    Verify(verify::Arguments),
+    /// Translate offsets from one side of a mirror to the other, for a reader that keeps its own
+    Offsets(offsets::Arguments),
     /// List what a pipeline has stored besides its output, and remove it after asking
     ///
     /// It refuses while the pipeline is running.
@@ -104,6 +112,8 @@ pub fn main() -> ExitCode {
         Command::Cluster(verb) => until_interrupted(kubectl::run(verb)),
         Command::Check(subject) => until_interrupted(errands::check(subject)),
         Command::Lag(arguments) => until_interrupted(lag::show(arguments)),
+        Command::Verify(arguments) => until_interrupted(verify::run(arguments)),
+        Command::Offsets(arguments) => until_interrupted(offsets::translate(arguments)),
         Command::Purge(arguments) => until_interrupted(errands::purge(arguments)),
         Command::Test(arguments) => {
             until_interrupted(async { tokio::task::spawn_blocking(move || rehearse::rehearse(&arguments)).await? })

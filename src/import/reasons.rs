@@ -8,7 +8,7 @@ const REASONS: &[(&[&str], &str)] = &[
     (&["endpoint.identification"], "Penstock always checks host names"),
     (&["truststore", "keystore", "ssl.key."], "Penstock takes PEM from a Secret, with no passphrase"),
     (&["admin.", "sasl.", "ssl.", "security.protocol"], "each side has one login, and this is no part of it"),
-    (&["sync.topic.acls"], "Penstock copies no ACLs"),
+    (&["sync.topic.acls"], "add `sink.kafka.syncAcls` in its place"),
     (
         &["sync.topic.configs", "config.properties", "alter.configs"],
         "a topic's clean-up, retention and size settings are copied when Penstock creates its target, and then follow the source upwards",

@@ -29,6 +29,19 @@ pub enum GroupState {
     Failing,
 }
 
+impl GroupState {
+    pub(crate) const ALL: [Self; 8] = [
+        Self::NoOffsets,
+        Self::Synced,
+        Self::Trailing,
+        Self::Approximate,
+        Self::MovedOnTarget,
+        Self::Paused,
+        Self::ActiveOnTarget,
+        Self::Failing,
+    ];
+}
+
 /// One group in a [`GroupsReport`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupReport {
@@ -72,4 +85,15 @@ impl GroupsReport {
         groups.truncate(Self::LISTED);
         Self { groups, truncated, ..Self::default() }
     }
+}
+
+/// Where an offset of one side of a mirror is on the other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Translation {
+    pub(crate) topic: String,
+    pub(crate) partition: i32,
+    /// A reader that starts here misses nothing.
+    pub(crate) offset: i64,
+    /// Whether it also reads nothing again.
+    pub(crate) exact: bool,
 }

@@ -28,6 +28,7 @@ pub use grant::{
     Steering, TimedResult,
 };
 pub(crate) use grant::{GrantUpdate, PROTOCOL_VERSION};
+pub(crate) use groups::Translation;
 pub use groups::{GroupReport, GroupState, GroupsReport};
 pub use ids::{GrantId, Partition, ShardId, shard_of_key, shard_of_partition};
 pub(crate) use lineage::{Author, Feed, Link, Links, Place, WrittenTarget, WrittenTargets};

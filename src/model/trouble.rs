@@ -53,6 +53,8 @@ pub enum ProblemReason {
     BucketMissing,
     /// The store refuses a request as it is made.
     RequestRefused,
+    /// The Pipeline that `reverseOf` names has not run yet, or does not name this one.
+    OppositeNotReady,
     /// A prefix has nothing to read. Retrying is unlikely to help.
     SourceEmpty,
     /// A restore is waiting for its backup.
@@ -153,6 +155,8 @@ pub enum IncidentReason {
     TargetInUse,
     /// What the pipeline writes would come back to what it reads.
     LoopDetected,
+    /// The records of the Pipeline that `reverseOf` names cannot all be told from others.
+    OppositeUnknown,
     /// A record cannot be read or written.
     BadRecord,
     /// An object is in a storage class that cannot be read without a restore.
@@ -170,12 +174,13 @@ pub enum IncidentReason {
 }
 
 impl IncidentReason {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 13] = [
         Self::DataLost,
         Self::SourceChanged,
         Self::TargetChanged,
         Self::TargetInUse,
         Self::LoopDetected,
+        Self::OppositeUnknown,
         Self::BadRecord,
         Self::ObjectArchived,
         Self::CheckpointUnreadable,
@@ -213,14 +218,18 @@ impl Degradation {
 pub enum DegradedReason {
     /// A target deletes records that its source still has, or does not keep them as they are.
     TargetKeepsLess,
+    /// In a compacted topic, a record from the other cluster has come after a newer one.
+    LateRecords,
     /// The checkpoints are less safe than they should be.
     StateAtRisk,
     /// The number of shards could not be changed.
     ReshardFailed,
-    /// Consumer groups are not following.
+    /// Consumer groups or ACLs are not following.
     SyncFailing,
     /// A table is not partitioned as the spec says, or its upkeep fails.
     TableNeedsCare,
+    /// A backup's old files cannot be deleted.
+    RetentionFailing,
     /// A versioned bucket keeps a hidden copy of each staged file.
     CopiesKept,
     /// Records go through librdkafka, though the spec does not ask for it.
@@ -231,12 +240,14 @@ pub enum DegradedReason {
 }
 
 impl DegradedReason {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::TargetKeepsLess,
+        Self::LateRecords,
         Self::StateAtRisk,
         Self::ReshardFailed,
         Self::SyncFailing,
         Self::TableNeedsCare,
+        Self::RetentionFailing,
         Self::CopiesKept,
         Self::SlowerClient,
         Self::CheckUnavailable,

@@ -142,6 +142,11 @@ pub trait Provenance: Send + Sync {
         None
     }
 
+    /// The id of the pipeline whose records it passes over, and whose links so make no loop.
+    fn opposite(&self) -> Option<&str> {
+        None
+    }
+
     /// The consumer group that acknowledged positions are copied to.
     fn group(&self) -> Option<String> {
         None

@@ -145,4 +145,6 @@ pub struct OutputNames {
     pub topic_template: String,
     /// The topic that holds the checkpoints.
     pub checkpoint_topic: String,
+    /// The id of the pipeline that mirrors those topics back, and whose records are not to be read.
+    pub reverse_of: Option<String>,
 }

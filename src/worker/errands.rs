@@ -6,16 +6,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
+use super::assemble::{AnySink, sink};
 use super::check::check;
 use super::purge::Purge;
-use crate::api::{Revision, SecretsDirectory};
+use super::verify::{Progress, verify};
+use crate::api::{PartitionOffset, Revision, SecretsDirectory};
 use crate::model::{Problem, ProblemReason};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Errand {
     Check,
     ListLeftovers,
     Purge,
+    Verify,
+    Translate { offsets: Vec<PartitionOffset>, is_back: bool },
 }
 
 /// A pipeline, where its servers can be reached.
@@ -34,6 +38,16 @@ impl Site {
                 Errand::Check => json!(check(revision, &self.secrets).await),
                 Errand::ListLeftovers => json!(Purge::new(revision, &self.secrets)?.list().await?),
                 Errand::Purge => json!(Purge::new(revision, &self.secrets)?.remove().await?),
+                Errand::Verify => json!(verify(revision, &self.secrets, &Progress::default()).await?),
+                Errand::Translate { offsets, is_back } => match sink(revision, None, &self.secrets)? {
+                    AnySink::Kafka(sink) => json!(sink.translate(&offsets, is_back).await?),
+                    _ => {
+                        return Err(Problem::new(
+                            ProblemReason::InvalidSpec,
+                            "only a mirror has offsets on both sides",
+                        ));
+                    }
+                },
             })
         });
         task.await.unwrap_or_else(|error| Err(Problem::new(ProblemReason::Retrying, error.to_string())))

@@ -7,6 +7,7 @@ pub(crate) mod grants;
 mod lag;
 mod purge;
 mod server;
+pub(crate) mod verify;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: Pipeline {{ $labels.namespace }}/{{ $labels.pipeline }} has records that have not reached its sink after {{ $value | humanizeDuration }}.
           runbook: docs/monitoring.md#penstockuncommittedtoolong
+      - alert: PenstockGroupsOutOfStep
+        expr: max by (namespace, pipeline) (penstock_synced_groups{state=~"Failing|Paused|Approximate"} > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pipeline {{ $labels.namespace }}/{{ $labels.pipeline }} has consumer groups that would not fail over exactly.
+          runbook: docs/monitoring.md#penstockgroupsoutofstep
       - alert: PenstockCheckpointsFailing
         expr: max by (namespace, pipeline) (increase(penstock_checkpoints_total{outcome=~"not_committed|in_doubt"}[5m]) > 0)
         for: 15m

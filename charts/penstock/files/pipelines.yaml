@@ -58,7 +58,7 @@ spec:
                     description: "For how long fewer pods must have been enough before any is removed. Default: 5m."
                     maxLength: 32
                     nullable: true
-                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                     type: string
                   maxReplicas:
                     description: The most pods.
@@ -83,7 +83,7 @@ spec:
                     description: "With no pods, how often one is started to look for new records. Default: 1m."
                     maxLength: 32
                     nullable: true
-                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                     type: string
                 required:
                 - maxReplicas
@@ -98,7 +98,7 @@ spec:
                       Default: 1s, or 5m for S3 and Iceberg.
                     maxLength: 32
                     nullable: true
-                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                     type: string
                 type: object
               id:
@@ -2305,6 +2305,15 @@ spec:
                         - null
                         nullable: true
                         type: string
+                      reverseOf:
+                        description: |-
+                          The id of the Pipeline that mirrors the same topics the other way, and that names this one. Neither copies what the
+                          other has written. Once that one has run, it cannot be changed or removed until that is purged.
+                        maxLength: 249
+                        minLength: 1
+                        nullable: true
+                        pattern: ^[A-Za-z0-9._-]+$
+                        type: string
                       sasl:
                         description: Logs in with a password, an OAuth client or an AWS identity.
                         nullable: true
@@ -2768,6 +2777,23 @@ spec:
                         x-kubernetes-validations:
                         - message: set username and password together
                           rule: has(self.username) == has(self.password)
+                      syncAcls:
+                        description: >-
+                          Keeps the ACLs of the targets and of the synced groups in step with the
+                          source's.
+                        nullable: true
+                        properties:
+                          interval:
+                            description: "How often the source's ACLs are read. Default: `30s`."
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                            type: string
+                          write:
+                            description: "Whether to copy the rights to write, alter and delete too. Default: only with `reverseOf`."
+                            nullable: true
+                            type: boolean
+                        type: object
                       syncGroups:
                         description: >-
                           Keeps consumer groups' offsets on the target in step with the source's, so that
@@ -2803,7 +2829,7 @@ spec:
                             description: "How often the source's offsets are read. Default: `10s`."
                             maxLength: 32
                             nullable: true
-                            pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                            pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                             type: string
                         type: object
                         x-kubernetes-validations:
@@ -2992,6 +3018,19 @@ spec:
                             type: string
                         required:
                         - arn
+                        type: object
+                      backup:
+                        description: Settings of the `Envelope` format.
+                        nullable: true
+                        properties:
+                          retention:
+                            description: |-
+                              Deletes files of this age, such as `30d`; at least `1h`. It keeps each partition's last file, and all files of a topic
+                              that is compacted or is no longer read. Default: nothing is deleted.
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                            type: string
                         type: object
                       bucket:
                         description: The bucket's name. Immutable.
@@ -4690,7 +4729,7 @@ spec:
                             description: "The pause between one listing of the prefix and the next, from 1s to 24h. Default: 1m."
                             maxLength: 32
                             nullable: true
-                            pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                            pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                             type: string
                         type: object
                     required:

@@ -20,3 +20,4 @@ mod shaping;
 mod status;
 mod tables;
 mod tokens;
+mod two_way;

@@ -76,3 +76,35 @@ fn a_restore_takes_some_topics_up_to_a_time_and_drops_what_overlaps() {
     restored(&wanted).await_words("a b c");
     assert_eq!(restored(&other).describe(), Value::Null);
 }
+
+#[test]
+fn retention_leaves_a_chain_that_restores_and_every_file_of_a_compacted_topic() {
+    let (plain, bucket, proxy) = (Topic::new("retention", 1), Bucket::new("retention"), StoreProxy::start());
+    let compacted = plain.named(format!("{}.state", plain.name)).create(1, json!({"cleanup.policy": "compact"}));
+    let fields = json!({"format": "Envelope", "endpoint": proxy.endpoint, "backup": {"retention": "30d"}});
+    let both = source(json!({"topics": [plain.name, compacted.name]}));
+    let spec = plain.mirror([both, bucket.sink(fields), json!({"checkpoint": {"interval": "1s"}})]);
+    let files_of =
+        |topic: &Topic| bucket.files().iter().filter(|key| key.starts_with(&format!("{}/", topic.name))).count();
+    let run = Run::start(&spec);
+    for (word, count) in ["a", "b", "c"].into_iter().zip(1..) {
+        for topic in [&plain, &compacted] {
+            topic.produce([merged(record(0, word), json!({"key": bytes(word)}))]);
+        }
+        until("a file of each", || [&plain, &compacted].map(files_of), |files| *files == [count; 2]);
+    }
+    run.stop();
+
+    proxy.when(&["list-type=2"], Fate::Age);
+    let run = Run::start(&spec);
+    until("old files to go", || files_of(&plain), |count| *count == 1);
+    run.stop();
+    let target =
+        json!({"sink": {"stdout": null, "kafka": {"bootstrapServers": [plain.bootstrap], "topic": "dr.{topic}"}}});
+    assert_mentions(
+        &Run::finish(&bucket.backfill(json!({"format": "Envelope"}), [target])),
+        &["before offset 2 are gone"],
+    );
+    assert_eq!([plain.copy().words(), compacted.copy().words()], ["c", "a b c"]);
+    Run::errand(&["verify"], &spec, &[], 0);
+}

@@ -73,3 +73,55 @@ impl Topic {
         member
     }
 }
+
+/// A topic of one name in both clusters, and the specs of its two-way mirror.
+pub struct Pair {
+    /// East, and then west.
+    pub sides: [Topic; 2],
+    /// Each reads the side with its index.
+    pub specs: [Value; 2],
+    pub group: String,
+}
+
+impl Pair {
+    /// The topic exists only in the east.
+    pub fn new(east: Topic) -> Self {
+        let (sides, group) = ([east.clone(), east.remote()], unique("billing"));
+        let ids = ["out", "back"].map(|way| format!("{}-{way}", east.name));
+        let specs = [0, 1].map(|from| {
+            let to = json!({
+                "bootstrapServers": [sides[1 - from].bootstrap], "topic": null, "reverseOf": ids[1 - from],
+                "syncGroups": {"groups": [group], "interval": "1s"},
+            });
+            sides[from].mirror([json!({"id": ids[from]}), sink(to)])
+        });
+        Self { sides, specs, group }
+    }
+
+    /// Waits until both sides have as many records, and checks that they are the same, each once.
+    #[track_caller]
+    pub fn assert_both_have(&self, count: usize) {
+        let sorted = |side: &Topic| {
+            let read = || side.try_to("describe", json!({})).map(|_| side.values()).unwrap_or_default();
+            let mut values = until("every record", read, |values| values.len() >= count);
+            values.sort();
+            values
+        };
+        let [east, mut west] = self.sides.each_ref().map(sorted);
+        assert!(east == west, "the sides differ: {} and {} records", east.len(), west.len());
+        west.dedup();
+        assert_eq!((east.len(), west.len()), (count, count));
+    }
+
+    /// Waits until the group has the same records to read on one side as on the other.
+    #[track_caller]
+    pub fn await_step(&self) {
+        let unread = |side: &Topic| {
+            (
+                side.committed(&self.group).iter().map(|offset| *offset >= 0).collect::<Vec<_>>(),
+                side.unread(&self.group),
+            )
+        };
+        until("the group to be in step", || self.sides.each_ref().map(unread), |[east, west]| east == west);
+    }
+}

@@ -53,7 +53,10 @@ impl Run {
             std::fs::create_dir_all(path(name).parent().unwrap()).unwrap();
             std::fs::write(path(name), text).unwrap();
         }
-        command.args(["pipeline.json", "--secrets-dir", "."]).current_dir(&directory);
+        if !command.get_args().any(|word| word == "pipeline.json") {
+            command.arg("pipeline.json");
+        }
+        command.args(["--secrets-dir", "."]).current_dir(&directory);
         let child = command
             .stdout(File::create(path("stdout")).unwrap())
             .stderr(File::create(path("stderr")).unwrap())

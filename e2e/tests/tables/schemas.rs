@@ -57,7 +57,7 @@ fn drifting_json_makes_a_partitioned_table_that_readers_prune_and_nothing_is_los
             );
         }
         let letters = table.store.lines();
-        assert!(letters.len() == 1 && letters[0].contains("broken"), "{letters:?}");
+        assert!(letters.len() == 3 && letters[1].contains("broken"), "{letters:?}");
     }
 }
 

@@ -1,5 +1,6 @@
-//! The checks of `syncGroups`. The `transform` module refuses a program that sets `%topic`.
+//! The checks of `syncGroups` and `syncAcls`. The `transform` module refuses a program that sets `%topic`.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Invalid;
@@ -7,6 +8,18 @@ use crate::api::{Partitioning, PipelineSpec, Span};
 
 const PATH: &str = "spec.sink.kafka.syncGroups";
 const MOST_GROUPS: usize = 1000;
+
+const INTERVALS: RangeInclusive<Span> = Span(Duration::from_secs(1))..=Span(Duration::from_secs(3600));
+const SHARED_TARGET: &str =
+    "needs a target for each source topic: put {topic} in spec.sink.kafka.topic, or list one topic";
+
+pub(super) fn check_acls(spec: &PipelineSpec, found: &mut Invalid) {
+    const PATH: &str = "spec.sink.kafka.syncAcls";
+    let Some(sync) = spec.sink.kafka.as_ref().and_then(|sink| sink.sync_acls.as_ref()) else { return };
+    found.within(&format!("{PATH}.interval"), sync.interval, &INTERVALS);
+    found.require(spec.source.kafka.is_some(), PATH, "needs a Kafka source");
+    found.require(!spec.shares_a_target(), PATH, SHARED_TARGET);
+}
 
 pub(super) fn check(spec: &PipelineSpec, id: &str, found: &mut Invalid) {
     let Some((sink, sync)) = spec.sink.kafka.as_ref().and_then(|sink| Some((sink, sink.sync_groups.as_ref()?))) else {
@@ -25,14 +38,10 @@ pub(super) fn check(spec: &PipelineSpec, id: &str, found: &mut Invalid) {
     if let Err(error) = sync.selection() {
         found.add(&at("groupPattern or excludeGroups"), error);
     }
-    found.within(&at("interval"), sync.interval, &(Span(Duration::from_secs(1))..=Span(Duration::from_secs(3600))));
+    found.within(&at("interval"), sync.interval, &INTERVALS);
     let Some(source) = &spec.source.kafka else { return found.add(PATH, "needs a Kafka source") };
     let own = source.consumer_group(id);
     found.require(!groups.contains(&own), &at("groups"), format!("`{own}` is the pipeline's own group"));
     found.require(sink.partitioning() == Partitioning::Preserve, PATH, "needs partitioning: Preserve");
-    found.require(
-        sink.topic().contains("{topic}") || source.topics.as_ref().is_some_and(|topics| topics.len() == 1),
-        PATH,
-        "needs a target for each source topic: put {topic} in spec.sink.kafka.topic, or list one topic",
-    );
+    found.require(!spec.shares_a_target(), PATH, SHARED_TARGET);
 }

@@ -152,6 +152,13 @@ fn sink(sink: &S3SinkSpec, found: &mut Invalid) {
             format!("must have at most {LONGEST_PREFIX_BEFORE_FIELDS} bytes, since path has fields"),
         ),
     }
+    found.require(sink.backup.is_none() || sink.is_envelope(), &at(".backup"), "needs format: Envelope");
+    let retention = sink.backup.as_ref().and_then(|backup| backup.retention);
+    found.require(
+        retention.is_none_or(|span| span.0.as_secs() >= 3600),
+        &at(".backup.retention"),
+        "must be at least 1h. For days, write 30d",
+    );
     found.staging_prefix(&at(".stagingPrefix"), sink.staging_prefix.as_deref());
     found.require(sink.state_directory() != sink.directory(), &at(".stagingPrefix"), "cannot be the files' own prefix");
     found.within(&at(".targetFileBytes"), sink.target_file_bytes, &FILE_SIZES);

@@ -7,7 +7,8 @@ use serde_json::json;
 use super::table::table;
 use super::target::Selector;
 use super::{Output, say};
-use crate::api::{PipelineStatus, SyncGroupsStatus};
+use crate::api::{GroupStatus, PipelineStatus, SyncGroupsStatus};
+use crate::model::{GroupState, counted};
 use crate::operator::StoredPipeline;
 
 #[derive(clap::Args)]
@@ -57,6 +58,7 @@ fn describe(status: &PipelineStatus) -> String {
         }
         None => "Lag: unknown".to_owned(),
     });
+    lines.extend(status.sync_groups.iter().map(|groups| format!("Failover: {}", describe_failover(status, groups))));
     lines.extend(status.resharding.iter().map(|change| {
         format!("Resharding from {} to {}: {:?}: {}", change.from, change.to, change.state, change.message)
     }));
@@ -112,12 +114,41 @@ fn describe(status: &PipelineStatus) -> String {
     lines.join("\n")
 }
 
-fn describe_groups(status: &SyncGroupsStatus) -> Vec<String> {
-    // Any client of the source can name a group, so its name must not reach the terminal as control codes.
-    let rows = status.groups.iter().map(|group| {
-        let name = group.name.replace(char::is_control, "\u{fffd}");
-        [name, format!("{:?}", group.state), group.message.clone().unwrap_or_default()]
+/// Any client of the source can name a group, so its name must not reach the terminal as control codes.
+fn name_of(group: &GroupStatus) -> String {
+    group.name.replace(char::is_control, "\u{fffd}")
+}
+
+/// What it would cost to lose the source, and to start its consumers on the target.
+fn describe_failover(status: &PipelineStatus, groups: &SyncGroupsStatus) -> String {
+    let mut costs = Vec::from_iter(match status.lag.and_then(|lag| lag.uncommitted) {
+        None => Some("it is not known which records the target lacks".to_owned()),
+        Some(lag) if lag.records == 0 => None,
+        Some(lag) => Some(format!("up to {} records of the last {} s are not on the target", lag.records, lag.seconds)),
     });
+    let kinds: [(&[GroupState], &str); 3] = [
+        (&[GroupState::Trailing, GroupState::Approximate], "would read some records again"),
+        (&[GroupState::Failing, GroupState::Paused], "would go on from the last sync, if there was one"),
+        (&[GroupState::MovedOnTarget], "would go on from what was committed on the target"),
+    ];
+    for (states, cost) in kinds {
+        let names = Vec::from_iter(groups.groups.iter().filter(|group| states.contains(&group.state)).map(name_of));
+        costs.extend((!names.is_empty()).then(|| format!("{} {cost}", counted("group", names))));
+    }
+    let is_unsure = groups.groups.is_empty() || groups.truncated || groups.message.is_some();
+    costs.extend(is_unsure.then(|| "not every group is listed".to_owned()));
+    if costs.is_empty() {
+        "safe, if producers and consumers have stopped".to_owned()
+    } else {
+        format!("not safe: {}", costs.join("; "))
+    }
+}
+
+fn describe_groups(status: &SyncGroupsStatus) -> Vec<String> {
+    let rows = status
+        .groups
+        .iter()
+        .map(|group| [name_of(group), format!("{:?}", group.state), group.message.clone().unwrap_or_default()]);
     let mut lines = vec![table(["GROUP", "STATE", "MESSAGE"], rows)];
     lines.extend(status.truncated.then(|| "There are more groups, none in a graver state than the last.".to_owned()));
     lines.extend(status.message.iter().map(|message| format!("Groups: {message}")));

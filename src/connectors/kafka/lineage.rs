@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::cluster::{Cluster, Configs, End, Keyed, NewTopic};
+use super::cluster::{Cluster, Configs, End, Keyed, NewTopic, Tail};
 use crate::api::LINEAGE_TOPIC;
 use crate::model::{Link, Links, Partition, Problem, ProblemReason, Record, Stored};
 use crate::ports::{Lineage, TargetIds};
@@ -62,17 +62,9 @@ impl Entries {
     }
 }
 
-/// What has been read of one life of the topic.
-#[derive(Default)]
-struct Reading {
-    topic_id: String,
-    next: i64,
-    entries: Entries,
-}
-
 #[derive(Default)]
 struct State {
-    reading: Reading,
+    tail: Tail<Entries>,
     /// When the last reading that reached the end began.
     read: Option<Instant>,
 }
@@ -94,33 +86,19 @@ impl LineageTopic {
         let state = &mut *self.state.lock().await;
         if state.read < Some(called) {
             let began = Instant::now();
-            // A failure may be that of an offset which the topic no longer has.
-            let reading = std::mem::take(&mut state.reading);
-            let read = self.read_on(reading).await;
-            (state.reading, state.read) = (read.map_err(|problem| advised(problem, "Read"))?, Some(began));
+            let reading = (&Partition::new(LINEAGE_TOPIC, 0), End::HighWatermark);
+            let read = state.tail.read_on(&self.cluster, reading, Entries::take).await;
+            read.map_err(|problem| advised(problem, "Read"))?;
+            state.read = Some(began);
         }
-        Ok(state.reading.entries.clone())
-    }
-
-    async fn read_on(&self, mut reading: Reading) -> Result<Reading, Problem> {
-        let Some(found) = self.cluster.describe_one(LINEAGE_TOPIC).await? else {
-            return Ok(Reading::default());
-        };
-        let partition = Partition::new(LINEAGE_TOPIC, 0);
-        let ranges = self.cluster.ranges(std::slice::from_ref(&partition), End::HighWatermark).await?;
-        let range = ranges.into_values().next().unwrap_or_default();
-        if reading.topic_id != found.id || !(range.start..=range.end).contains(&reading.next) {
-            reading = Reading { topic_id: found.id, next: range.start, entries: Entries::default() };
-        }
-        self.cluster.read(&partition, reading.next..range.end, |record| reading.entries.take(record)).await?;
-        reading.next = range.end;
-        if reading.entries.links.len().max(reading.entries.topics.len()) > MOST_ENTRIES {
+        let entries = &state.tail.sum;
+        if entries.links.len().max(entries.topics.len()) > MOST_ENTRIES {
             let message = format!(
                 "topic {LINEAGE_TOPIC} has over {MOST_ENTRIES} entries: delete it, and running Pipelines fill it again"
             );
             return Err(self.cluster.problem(ProblemReason::TopicUnusable, message));
         }
-        Ok(reading)
+        Ok(entries.clone())
     }
 
     pub(super) async fn record(&self, changes: Vec<(String, Option<Link>)>) -> Result<(), Problem> {

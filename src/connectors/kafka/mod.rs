@@ -3,16 +3,20 @@
 mod budget;
 mod cluster;
 mod fetcher;
+mod inspection;
 mod librdkafka;
 mod lineage;
 mod lookup;
 pub(crate) mod native;
+mod opposite;
+mod producers;
 mod settings;
 mod sink;
 mod source;
 mod token;
 mod transport;
 
+pub(crate) use inspection::MirrorSide;
 pub(crate) use librdkafka::check_config;
 pub(crate) use lookup::Lookup;
 pub use sink::KafkaSink;

@@ -92,6 +92,14 @@ impl ClientSettings {
             .map_or(Forwarding::On, |why| Forwarding::Off(format!("the {role} uses librdkafka: {why}")))
     }
 
+    /// Why a pipeline with `reverseOf` cannot go on, if its records would go through librdkafka.
+    pub(super) fn unfit_for_two_ways(&self) -> Problem {
+        let why = self.why_librdkafka().unwrap_or_default();
+        let message =
+            format!("reverseOf needs Penstock's own client, and records would go through librdkafka, since {why}");
+        Problem::new(ProblemReason::RequestRefused, message).at(&self.place)
+    }
+
     /// What it costs if librdkafka is used though the spec has not asked for it.
     pub(super) fn degradation(&self) -> Option<Degradation> {
         let why = self.obstacle.get().filter(|_| !self.chooses_librdkafka)?;

@@ -8,7 +8,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 use crate::model::{
-    DegradedReason, FailureDisposition, IncidentReason, Lag, PartitionLag, Report, ShardId, Skipped, TimedResult,
+    DegradedReason, FailureDisposition, GroupState, IncidentReason, Lag, PartitionLag, Report, ShardId, Skipped,
+    TimedResult,
 };
 use crate::runtime::data::delivery::ReadCounters;
 use crate::telemetry::{KnownGauge, Label, Metrics};
@@ -40,6 +41,7 @@ pub(crate) struct Instruments {
     shards: Gauge,
     incidents: Family<Label, Gauge>,
     degraded: Family<Label, Gauge>,
+    groups: Family<Label, Gauge>,
     budget: Family<Label, Gauge>,
     buffered: Family<Label, Gauge>,
 }
@@ -123,6 +125,11 @@ impl Instruments {
             degraded: metrics.register(
                 "degraded",
                 "What needs a person though nothing has stopped, by reason",
+                Family::default(),
+            ),
+            groups: metrics.register(
+                "synced_groups",
+                "Consumer groups that this pod syncs, by state",
                 Family::default(),
             ),
             budget: metrics.register("buffer_limit_bytes", "The memory budget, by side", Family::default()),
@@ -216,6 +223,12 @@ impl Instruments {
         for reason in DegradedReason::ALL {
             let count = report.degraded.iter().flatten().filter(|found| found.reason == reason).count();
             self.degraded.get_or_create(&label("reason", &format!("{reason:?}"))).set(clamped(count));
+        }
+        if let Some(found) = &report.groups {
+            for state in GroupState::ALL {
+                let count = found.groups.iter().filter(|group| group.state == state).count();
+                self.groups.get_or_create(&label("state", &format!("{state:?}"))).set(clamped(count));
+            }
         }
         for reason in IncidentReason::ALL {
             self.incidents

@@ -1,5 +1,6 @@
 //! Reads a stretch of one partition, and writes to one outside any transaction.
 
+use std::convert::Infallible;
 use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
@@ -37,9 +38,26 @@ impl Cluster {
         (offsets, end): (Range<i64>, End),
         mut visit: impl FnMut(&Piece<'_>) -> Result<ControlFlow<T>, Failure>,
     ) -> Result<Option<T>, Failure> {
-        let (mut next, mut moved, mut wait_millis) = (offsets.start, Instant::now(), WAITS_MILLIS.start);
+        let mut next = offsets.start;
         while next < offsets.end {
-            let from = next;
+            match self.scan_once(partition, (next..offsets.end, end), &mut visit).await? {
+                ControlFlow::Break(found) => return Ok(Some(found)),
+                ControlFlow::Continue(reached) => next = reached,
+            }
+        }
+        Ok(None)
+    }
+
+    /// The same for the first answer that has any batch. It goes on with the offset that follows them.
+    async fn scan_once<T>(
+        &self,
+        partition: &Partition,
+        (offsets, end): (Range<i64>, End),
+        mut visit: impl FnMut(&Piece<'_>) -> Result<ControlFlow<T>, Failure>,
+    ) -> Result<ControlFlow<T, i64>, Failure> {
+        let (from, mut moved, mut wait_millis) = (offsets.start, Instant::now(), WAITS_MILLIS.start);
+        let mut next = from;
+        loop {
             // With no epoch, a former leader would answer as a follower, and might be behind.
             let request = |epoch: i32| {
                 let asked = FetchPartition::default()
@@ -60,10 +78,12 @@ impl Cluster {
             while let Some(piece) = splitter.next()?.filter(|_| next < offsets.end) {
                 next = piece.header.end_offset;
                 if let ControlFlow::Break(found) = visit(&piece)? {
-                    return Ok(Some(found));
+                    return Ok(ControlFlow::Break(found));
                 }
             }
-            if next > from || answer.throttle_time_ms > 0 {
+            if next > from {
+                return Ok(ControlFlow::Continue(next));
+            } else if answer.throttle_time_ms > 0 {
                 moved = Instant::now();
             } else if moved.elapsed() > STALL {
                 return Err(Problem::new(ProblemReason::Retrying, format!("reading {partition}: it timed out")).into());
@@ -72,7 +92,6 @@ impl Cluster {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         }
-        Ok(None)
     }
 
     /// Hands over the committed records within `offsets`, in order. Waits until all of them are stable.
@@ -80,20 +99,42 @@ impl Cluster {
         &self,
         partition: &Partition,
         offsets: Range<i64>,
+        take: impl FnMut(Record<'_>),
+    ) -> Result<(), Problem> {
+        self.read_up_to(partition, (offsets, End::LastStable), take).await
+    }
+
+    pub(super) async fn read_up_to(
+        &self,
+        partition: &Partition,
+        (mut offsets, end): (Range<i64>, End),
         mut take: impl FnMut(Record<'_>),
     ) -> Result<(), Problem> {
+        while !offsets.is_empty() {
+            offsets.start = self.read_some(partition, (offsets.clone(), end), |_, record| take(record)).await?;
+        }
+        Ok(())
+    }
+
+    /// Hands over the first records within `offsets`, each with its producer's id, and gives the offset that follows them.
+    pub(crate) async fn read_some(
+        &self,
+        partition: &Partition,
+        (offsets, end): (Range<i64>, End),
+        mut take: impl FnMut(i64, Record<'_>),
+    ) -> Result<i64, Problem> {
         let visit = |piece: &Piece<'_>| {
             if piece.is_visible {
                 piece.open(LARGEST_PLAIN_BYTES, |record| {
                     if offsets.contains(&record.offset) {
-                        take(record);
+                        take(piece.header.producer_id, record);
                     }
                 })?;
             }
-            Ok(ControlFlow::<()>::Continue(()))
+            Ok(ControlFlow::<Infallible>::Continue(()))
         };
-        let read = self.scan(partition, (offsets.clone(), End::LastStable), visit).await;
-        read.map(drop).map_err(|failure| self.located(failure))
+        let read = self.scan_once(partition, (offsets.clone(), end), visit).await;
+        read.map(|ControlFlow::Continue(next)| next).map_err(|failure| self.located(failure))
     }
 
     /// The first record at or after a time, or else the end.

@@ -1,10 +1,12 @@
 //! Questions to a cluster, and changes to its topics. Every call has a deadline.
 
+mod acls;
 mod creation;
 mod log;
 mod offsets;
 mod rights;
 mod rounds;
+mod tail;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,11 +17,13 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::{DescribeConfigsRequest, MetadataResponse};
 use uuid::Uuid;
 
+pub(super) use self::acls::{Acl, Operation, Resource, Rule};
 pub(super) use self::creation::{NewTopic, UNCLEAN_ELECTIONS};
 pub(super) use self::log::Keyed;
 pub(super) use self::offsets::{At, End, Offsets, Ranges};
 pub(super) use self::rights::Right;
 use self::rounds::Rounds;
+pub(super) use self::tail::Tail;
 use super::native::{Client, Failure, GroupClient, refused, refused_with};
 use super::settings::ClientSettings;
 use crate::model::{Partition, Problem, ProblemReason};

@@ -1,5 +1,6 @@
 //! Reading single partitions through one shared client.
 
+mod crossing;
 mod progress;
 mod registry;
 
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+pub(super) use self::crossing::Crossing;
 pub(super) use self::progress::{Anchor, Progress, Start};
 pub(super) use self::registry::FetcherRegistry;
 use super::librdkafka::{Assignment, Event, Messages};
@@ -109,6 +111,22 @@ impl Fetcher {
         let mut progress = self.progress.lock();
         (progress.next, progress.anchor, progress.fault, progress.skip) = (to, None, None, Some(skip));
         progress.tombstones_expire_millis = i64::MAX;
+    }
+
+    /// Has the lane hand out an answer that moves it nowhere.
+    pub(super) fn hand_out(&self, skip: Skip) {
+        self.progress.lock().skip.get_or_insert(skip);
+    }
+
+    pub(super) fn pair_with(&self, opposite: u64) {
+        let progress = &mut *self.progress.lock();
+        if let Some(crossing) = &mut progress.crossing {
+            progress.is_entry_due |= crossing.opposite.replace(opposite) != Some(opposite);
+        }
+    }
+
+    pub(super) fn cross_from(&self, crossing: Crossing) {
+        self.progress.lock().crossing = Some(crossing);
     }
 
     /// Has the next cut store the partition's entry, even if it has not moved.
@@ -234,7 +252,8 @@ impl Fetcher {
     fn admit_records(&self, subscription: &mut Subscription, most: usize, wait: Duration) -> (Fetched, Option<Fault>) {
         let refuses_gaps = self.progress.lock().refuses_gaps();
         let (mut decoded, next, fault_after) = subscription.take(most, wait, refuses_gaps);
-        let (mut progress, mut fault) = (self.progress.lock(), None);
+        let mut progress = self.progress.lock();
+        let mut fault = decoded.passed_over.iter().try_for_each(|batch| progress.pass_over(batch, self.stop)).err();
         progress.fault.take_if(|_| subscription.is_answered());
         progress.was_read_by_name |= subscription.was_asked_by_name();
         for (_, leader_epoch, spans) in &mut decoded.batches {

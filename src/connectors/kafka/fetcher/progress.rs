@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use super::super::native::batch::Header;
 use super::super::native::{Fault, now_millis};
+use super::crossing::Crossing;
 use crate::model::Skip;
 
 /// Where a fetcher is to start.
@@ -52,6 +54,8 @@ pub(crate) struct Progress {
     pub(crate) was_read_by_name: bool,
     /// A gap that ends here has been found to be only markers and aborted records.
     pub(super) filled_until: i64,
+    /// Only in a two-way mirror.
+    pub(crate) crossing: Option<Crossing>,
 }
 
 impl Progress {
@@ -74,6 +78,7 @@ impl Progress {
             unverified: false,
             was_read_by_name: false,
             filled_until: 0,
+            crossing: None,
         }
     }
 
@@ -114,7 +119,21 @@ impl Progress {
         });
         self.read_until_millis = timestamp.unwrap_or(self.read_until_millis);
         self.first_read_millis = self.first_read_millis.or(timestamp);
+        if let Some((crossing, millis)) = self.crossing.as_mut().zip(timestamp) {
+            crossing.newest_millis = crossing.newest_millis.max(millis);
+        }
         Ok(true)
+    }
+
+    /// Moves over a batch of the opposite's. The anchor comes along, or each restart would fetch all such batches again.
+    pub(super) fn pass_over(&mut self, batch: &Header, stop: i64) -> Result<(), Fault> {
+        let mut crossing = self.crossing.take();
+        crossing.iter_mut().for_each(|crossing| crossing.pass_over(batch));
+        let is_new = batch.end_offset > self.next;
+        let passed = is_new
+            .then(|| self.pass_record(batch.end_offset - 1, Some(batch.leader_epoch), Some(batch.max_timestamp), stop));
+        self.crossing = crossing;
+        passed.transpose().map(drop)
     }
 
     /// Moves over offsets that have no record to hand out.

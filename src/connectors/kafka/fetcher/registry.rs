@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use uuid::Uuid;
 
 use super::super::librdkafka::Reader;
-use super::super::native::{Pace, Prefetcher};
+use super::super::native::{Pace, Prefetcher, Sieve};
 use super::super::settings::ClientSettings;
 use super::{Feed, Fetcher, Progress, Start};
 use crate::model::{Partition, Problem, ProblemReason};
@@ -21,14 +21,26 @@ pub(crate) struct FetcherRegistry {
     reader: Mutex<Option<Reader>>,
     group: String,
     pace: Pace,
+    pub(crate) is_sifted: bool,
     pub(super) claimed: Mutex<BTreeSet<Partition>>,
 }
 
 impl FetcherRegistry {
-    pub(crate) fn new(settings: &ClientSettings, group: &str, pace: Pace, runtime: &Handle) -> Arc<Self> {
+    pub(crate) fn new(
+        settings: &ClientSettings,
+        group: &str,
+        (pace, sieve): (Pace, Option<Arc<dyn Sieve>>),
+        runtime: &Handle,
+    ) -> Arc<Self> {
+        let prefetcher =
+            settings.why_librdkafka().is_none().then(|| Prefetcher::start(&settings.client, pace, runtime));
+        if let Some((prefetcher, sieve)) = prefetcher.as_ref().zip(sieve.as_ref()) {
+            prefetcher.sift_with(sieve);
+        }
         Arc::new(Self {
             settings: settings.clone(),
-            prefetcher: settings.why_librdkafka().is_none().then(|| Prefetcher::start(&settings.client, pace, runtime)),
+            prefetcher,
+            is_sifted: sieve.is_some(),
             reader: Mutex::default(),
             group: group.to_owned(),
             pace,
@@ -65,6 +77,9 @@ impl FetcherRegistry {
     }
 
     pub(super) fn reader(&self) -> Result<Reader, Problem> {
+        if self.is_sifted {
+            return Err(self.settings.unfit_for_two_ways());
+        }
         let mut kept = self.reader.lock();
         let reader =
             kept.take().map_or_else(|| Reader::new(&self.settings, &self.group, self.pace.largest_bytes), Ok)?;
@@ -90,7 +105,7 @@ mod tests {
         FetcherRegistry::new(
             &settings,
             "test",
-            Pace { budget_bytes: 0, largest_bytes: 100_000_000, record_bytes: 1 << 20 },
+            (Pace { budget_bytes: 0, largest_bytes: 100_000_000, record_bytes: 1 << 20 }, None),
             runtime.handle(),
         )
     }

@@ -11,10 +11,9 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{BrokerId, FetchRequest, FetchResponse};
 use uuid::Uuid;
 
-use super::super::budget::Budget;
 use super::client::{Client, Leader, topic_name};
 use super::errors::{Failure, Fault, is_transient, refused};
-use super::queue::{Cursor, Queue};
+use super::queue::{Cursor, Pool, Queue};
 use super::split::Splitter;
 use super::tuning::{Backoff, LONGEST_FETCH_WAIT, Tuning};
 use crate::model::Partition;
@@ -140,7 +139,7 @@ impl Entry {
         &mut self,
         (from, is_by_name): (Cursor, bool),
         data: PartitionData,
-        budget: &Arc<Budget>,
+        pool: &Pool,
         turn: Option<u64>,
     ) {
         let Some(queue) = self.queue.upgrade() else { return };
@@ -170,7 +169,7 @@ impl Entry {
             let mut splitter = Splitter::of(&data, from.offset);
             state.fault = loop {
                 match splitter.next() {
-                    Ok(Some(piece)) => state.push(piece, budget),
+                    Ok(Some(piece)) => state.push(piece, pool),
                     Ok(None) => break None,
                     Err(failure) => break Some(failure.into()),
                 }

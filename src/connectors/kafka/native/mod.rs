@@ -34,7 +34,7 @@ pub(super) use errors::{
 };
 pub(super) use groups::{Commit, Commits, GroupClient};
 pub(super) use prefetch::{Pace, Prefetcher};
-pub(super) use queue::{Decoded, Subscription, Whole};
+pub(super) use queue::{Decoded, Sieve, Subscription, Whole};
 pub(super) use sender::{Halt, Outgoing, Receipt, Sender};
 pub(super) use tuning::{Backoff, Tuning};
 

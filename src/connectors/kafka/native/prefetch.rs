@@ -1,7 +1,7 @@
 //! The task that keeps subscriptions' queues filled, with one fetch at a time from each broker.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, FutureExt};
@@ -18,7 +18,7 @@ use super::client::Client;
 use super::connection::Link;
 use super::errors::{Failure, refused};
 use super::fetch::{Asked, Entry, REST, Wish, has_records, let_rest, request};
-use super::queue::{Cursor, Pool, Queue, Subscription};
+use super::queue::{Cursor, Pool, Queue, Sieve, Subscription};
 use super::tuning::LONGEST_FETCH_WAIT;
 use crate::model::{Partition, ProblemReason};
 
@@ -54,7 +54,8 @@ pub(crate) struct Prefetcher {
 impl Prefetcher {
     pub(crate) fn start(client: &Arc<Client>, pace: Pace, runtime: &Handle) -> Self {
         let budget = Budget::new(pace.budget_bytes);
-        let pool = Arc::new(Pool { budget, wake: Notify::new(), record_bytes: pace.record_bytes });
+        let pool =
+            Arc::new(Pool { budget, wake: Notify::new(), record_bytes: pace.record_bytes, sieve: OnceLock::new() });
         let (subscribed, news) = mpsc::unbounded_channel();
         let task = Task {
             client: Arc::clone(client),
@@ -70,6 +71,11 @@ impl Prefetcher {
             some_rest: false,
         };
         Self { pool, subscribed, _task: AbortOnDropHandle::new(runtime.spawn(task.run(news))) }
+    }
+
+    /// Call it before anything is subscribed.
+    pub(crate) fn sift_with(&self, sieve: &Arc<dyn Sieve>) {
+        self.pool.sieve.get_or_init(|| Arc::clone(sieve));
     }
 
     /// `leader_epoch` is that of the record before `offset`, or -1. With it, the broker says if its log has diverged.
@@ -287,7 +293,7 @@ impl Task {
                 if let Some((queue, from)) = asked.remove(&partition)
                     && let Some(entry) = self.entries.get_mut(&partition).filter(|entry| entry.queue.ptr_eq(&queue))
                 {
-                    entry.take_data((from, is_by_name), data, &self.pool.budget, turn);
+                    entry.take_data((from, is_by_name), data, &self.pool, turn);
                 }
             }
         }

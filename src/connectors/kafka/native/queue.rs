@@ -1,7 +1,7 @@
 //! One partition's fetched batches, between the task that fetches and the lane that reads.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -26,6 +26,15 @@ const TINY_BYTES: usize = 12 << 10;
 /// A run of tiny batches is decoded no further than this at once.
 const RUN_BYTES: usize = 1 << 20;
 
+/// Nothing wakes a lane when the sieve has decided.
+const SIEVE_WAIT: Duration = Duration::from_millis(2);
+
+/// Tells the transactional producers whose records are not to be read.
+pub(crate) trait Sieve: Send + Sync {
+    /// `None` until it has found out, which the question makes it do.
+    fn passes_over(&self, producer_id: i64) -> Option<bool>;
+}
+
 /// A place in a log, and the leader epoch of what comes before it, or -1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Cursor {
@@ -39,6 +48,7 @@ pub(super) struct Pool {
     /// Tells the fetching task that there may be something to fetch.
     pub(super) wake: Notify,
     pub(super) record_bytes: usize,
+    pub(super) sieve: OnceLock<Arc<dyn Sieve>>,
 }
 
 pub(super) struct Queue {
@@ -65,8 +75,10 @@ pub(super) struct State {
 
 struct Entry {
     header: Header,
-    /// `None` for markers and aborted records.
+    /// `None` for markers, and for records that are aborted or passed over.
     batch: Option<Bytes>,
+    /// `None` until the sieve has decided.
+    is_passed_over: Option<bool>,
     /// Its records, if only some have been taken.
     opened: Option<(Unpacked, Bookmark)>,
     charge: Charge,
@@ -88,12 +100,21 @@ impl State {
     }
 
     /// Each batch is copied out of the answer, so that a slow lane or target keeps only its own bytes alive.
-    pub(super) fn push(&mut self, Piece { header, bytes, is_visible }: Piece<'_>, budget: &Arc<Budget>) {
+    pub(super) fn push(&mut self, Piece { header, bytes, is_visible }: Piece<'_>, pool: &Pool) {
         self.fetched = Cursor { offset: header.end_offset, epoch: header.leader_epoch };
-        let batch = is_visible.then(|| Bytes::copy_from_slice(bytes));
-        let charge = budget.charge(size_of::<Entry>() + batch.as_ref().map_or(0, Bytes::len));
+        let is_passed_over = if is_visible { pool.passes_over(&header) } else { Some(false) };
+        let batch = (is_visible && is_passed_over != Some(true)).then(|| Bytes::copy_from_slice(bytes));
+        let charge = pool.budget.charge(size_of::<Entry>() + batch.as_ref().map_or(0, Bytes::len));
         self.bytes += charge.bytes();
-        self.entries.push_back(Entry { header, batch, opened: None, charge });
+        self.entries.push_back(Entry { header, batch, is_passed_over, opened: None, charge });
+    }
+
+    /// Whether there is a first entry, and it is known what to do with it.
+    fn is_ready(&mut self, pool: &Pool) -> bool {
+        let Some(entry) = self.entries.front_mut() else { return false };
+        entry.is_passed_over = entry.is_passed_over.or_else(|| pool.passes_over(&entry.header));
+        entry.batch.take_if(|_| entry.is_passed_over == Some(true));
+        entry.is_passed_over.is_some()
     }
 
     /// Frees the entries of a lane that is not being read. They are fetched again when it is.
@@ -131,6 +152,8 @@ pub(crate) enum Whole {
 pub(crate) struct Decoded {
     /// With each batch's leader epoch.
     pub(crate) batches: Vec<(Bytes, i32, Vec<Span>)>,
+    /// The batches before those that were passed over.
+    pub(crate) passed_over: Vec<Header>,
 }
 
 impl Decoded {
@@ -177,8 +200,9 @@ impl Subscription {
     /// Takes the next batch, if it lies wholly within `offsets` and can be written as it is.
     pub(crate) fn offer(&mut self, offsets: std::ops::Range<i64>, terms: BatchTerms, wait: Duration) -> Whole {
         let mut state = await_entry(&self.queue, &self.pool, wait);
-        let Some(entry) = state.entries.front() else {
-            return if state.fault.is_some() { Whole::Unfit } else { Whole::Nothing };
+        let is_ready = state.is_ready(&self.pool);
+        let Some(entry) = state.entries.front().filter(|_| is_ready) else {
+            return if state.is_empty() && state.fault.is_some() { Whole::Unfit } else { Whole::Nothing };
         };
         let header = entry.header;
         let is_in_a_run = || {
@@ -204,7 +228,13 @@ impl Subscription {
         let mut decoded = Decoded::default();
         let taken = self.pool.after(&mut state, |state| {
             let (mut room, mut bytes, mut is_first) = (most, 0, true);
-            while let Some(entry) = state.entries.front().filter(|_| room > 0 && bytes < RUN_BYTES) {
+            while state.is_ready(&self.pool)
+                && let Some(entry) = state.entries.front().filter(|_| room > 0 && bytes < RUN_BYTES)
+            {
+                let passed_over = (entry.is_passed_over == Some(true)).then_some(entry.header);
+                if passed_over.is_some() && !decoded.batches.is_empty() {
+                    break;
+                }
                 // A batch that is not tiny is left to be offered whole.
                 if !std::mem::take(&mut is_first) && !entry.is_tiny() {
                     break;
@@ -213,6 +243,7 @@ impl Subscription {
                     (room, bytes) = (room - batch.2.len(), bytes + batch.0.len());
                     decoded.batches.push(batch);
                 }
+                decoded.passed_over.extend(passed_over);
             }
             Ok(())
         });
@@ -222,6 +253,13 @@ impl Subscription {
 }
 
 impl Pool {
+    fn passes_over(&self, header: &Header) -> Option<bool> {
+        self.sieve
+            .get()
+            .filter(|_| header.is_transactional())
+            .map_or(Some(false), |sieve| sieve.passes_over(header.producer_id))
+    }
+
     /// Makes a change, and wakes the fetching task if the queue has come to need more or has freed all it had.
     fn after<T>(&self, state: &mut State, change: impl FnOnce(&mut State) -> T) -> T {
         let (wanted_more, was_empty) = (state.wants_more(), state.is_empty());
@@ -238,7 +276,8 @@ fn await_entry<'a>(queue: &'a Queue, pool: &Pool, wait: Duration) -> MutexGuard<
     if state.asked.replace(Instant::now()).is_none() {
         pool.wake.notify_one();
     }
-    if state.entries.is_empty() && state.fault.is_none() && !wait.is_zero() {
+    let wait = if state.is_empty() { wait } else { wait.min(SIEVE_WAIT) };
+    if !state.is_ready(pool) && (state.fault.is_none() || !state.is_empty()) && !wait.is_zero() {
         queue.arrived.wait_for(&mut state, wait);
     }
     state
@@ -259,7 +298,7 @@ fn read_front(
             return Err(Fault::Gap(from..present));
         }
     }
-    let Some(Entry { header, batch: Some(batch), opened, charge }) = state.entries.front_mut() else {
+    let Some(Entry { header, batch: Some(batch), opened, charge, .. }) = state.entries.front_mut() else {
         state.pop();
         return Ok(None);
     };

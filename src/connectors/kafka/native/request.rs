@@ -38,10 +38,13 @@ macro_rules! requests {
 requests! {
     AddPartitionsToTxn: AddPartitionsToTxnRequest -> AddPartitionsToTxnResponse, 3..=3, 15, throttle_time_ms;
     ApiVersions: ApiVersionsRequest -> ApiVersionsResponse, 0..=3, 10;
+    CreateAcls: CreateAclsRequest -> CreateAclsResponse, 1..=3, 20, throttle_time_ms;
     CreatePartitions: CreatePartitionsRequest -> CreatePartitionsResponse, 0..=3, 20, throttle_time_ms;
     CreateTopics: CreateTopicsRequest -> CreateTopicsResponse, 4..=7, 20, throttle_time_ms;
+    DeleteAcls: DeleteAclsRequest -> DeleteAclsResponse, 1..=3, 20, throttle_time_ms;
     DeleteGroups: DeleteGroupsRequest -> DeleteGroupsResponse, 0..=2, 10, throttle_time_ms;
     DeleteTopics: DeleteTopicsRequest -> DeleteTopicsResponse, 1..=5, 20, throttle_time_ms;
+    DescribeAcls: DescribeAclsRequest -> DescribeAclsResponse, 1..=3, 20, throttle_time_ms;
     DescribeConfigs: DescribeConfigsRequest -> DescribeConfigsResponse, 1..=4, 10, throttle_time_ms;
     DescribeGroups: DescribeGroupsRequest -> DescribeGroupsResponse, 0..=5, 5, throttle_time_ms;
     EndTxn: EndTxnRequest -> EndTxnResponse, 3..=5, 15, throttle_time_ms;

@@ -1,5 +1,6 @@
 //! One transactional id's producer: a task that writes sealed batches and commits, and the handle that feeds it.
 
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -54,6 +55,7 @@ pub(crate) struct Sender<Tag> {
     halt: Arc<OnceLock<Halt<Tag>>>,
     throttled_until: Arc<Mutex<Instant>>,
     trouble: Trouble,
+    producer_id: Arc<AtomicI64>,
     /// Transactions v2: a delayed copy of a commit cannot end the next transaction.
     pub(crate) fences_each_commit: bool,
     _task: AbortOnDropHandle<()>,
@@ -74,16 +76,28 @@ impl<Tag: Send + Sync + 'static> Sender<Tag> {
         let fences_each_commit = outbox.coordinator.transactions == Transactions::V2;
         let throttled_until = Arc::clone(&outbox.throttled_until);
         let (halt, (commands, received)) = (Arc::new(OnceLock::new()), mpsc::unbounded_channel());
-        let task = AbortOnDropHandle::new(tokio::spawn(Self::serve(outbox, received, Arc::clone(&halt))));
+        let producer_id = Arc::new(AtomicI64::new(outbox.coordinator.producer.id));
+        let task = AbortOnDropHandle::new(tokio::spawn(Self::serve(
+            outbox,
+            received,
+            Arc::clone(&halt),
+            Arc::clone(&producer_id),
+        )));
         Ok(Self {
             client: Arc::clone(client),
             commands,
             halt,
             throttled_until,
             trouble,
+            producer_id,
             fences_each_commit,
             _task: task,
         })
+    }
+
+    /// That of the next transaction. A commit can change it.
+    pub(crate) fn producer_id(&self) -> i64 {
+        self.producer_id.load(Ordering::Acquire)
     }
 
     pub(crate) fn halt(&self) -> Option<&Halt<Tag>> {
@@ -138,6 +152,7 @@ impl<Tag: Send + Sync + 'static> Sender<Tag> {
         mut outbox: Outbox<Tag>,
         mut commands: mpsc::UnboundedReceiver<Command<Tag>>,
         halt: Arc<OnceLock<Halt<Tag>>>,
+        producer_id: Arc<AtomicI64>,
     ) {
         let mut waiting = None;
         let stopped = loop {
@@ -160,7 +175,10 @@ impl<Tag: Send + Sync + 'static> Sender<Tag> {
             match waiting.take() {
                 Some(Command::Flush(reply)) => drop(reply.send(outbox.last_offset)),
                 Some(Command::Commit(reply)) => match outbox.commit().await {
-                    Ok(was_resent) => drop(reply.send(was_resent)),
+                    Ok(was_resent) => {
+                        producer_id.store(outbox.coordinator.producer.id, Ordering::Release);
+                        reply.send(was_resent).ok();
+                    }
                     Err(failure) => {
                         waiting = Some(Command::Commit(reply));
                         break Halt::Failed(failure.into_problem());

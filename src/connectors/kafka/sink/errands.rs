@@ -31,6 +31,9 @@ impl KafkaSink {
         if let Some(groups) = &self.groups {
             findings.extend(groups.check().await?);
         }
+        if let Some(acls) = &self.acls {
+            findings.push(acls.check().await);
+        }
         Ok(findings)
     }
 

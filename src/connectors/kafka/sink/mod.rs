@@ -1,5 +1,6 @@
 //! Kafka topics as a sink.
 
+mod acls;
 mod edges;
 mod errands;
 mod groups;
@@ -13,6 +14,7 @@ mod producer;
 pub(crate) mod protocol;
 mod provision;
 mod refusals;
+mod registrar;
 mod retention;
 mod slots;
 mod target;
@@ -24,12 +26,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use prometheus_client::metrics::counter::Counter;
 
+use self::acls::Acls;
 use self::edges::TargetTopics;
 use self::groups::Groups;
 use self::log::CheckpointLog;
 use self::producer::ProducerFactory;
 use self::protocol::LARGEST_DOCUMENT_BYTES;
 use self::provision::Provisioner;
+use self::registrar::Registrar;
 use self::slots::CheckpointSlots;
 use self::targets::Targets;
 use super::budget::Budget;
@@ -37,8 +41,8 @@ use super::cluster::Cluster;
 use super::lineage::LineageTopic;
 use super::settings::ClientSettings;
 use super::source::KafkaSource;
-use crate::api::{KafkaSinkSpec, KafkaSourceSpec, Partitioning, Secrets};
-use crate::model::{Forwarding, Problem, Slot};
+use crate::api::{KafkaSinkSpec, KafkaSourceSpec, PartitionOffset, Partitioning, Secrets};
+use crate::model::{Forwarding, Problem, ProblemReason, Slot, Translation};
 use crate::ports::{Access, Capabilities, Destination, Opened, OutputNames, Sink, SinkSettings, SinkStatus};
 
 /// Writes records and checkpoints in one Kafka transaction, with a producer for each shard.
@@ -47,7 +51,6 @@ pub struct KafkaSink {
     log: Arc<CheckpointLog>,
     targets: Arc<Targets>,
     edges: Arc<TargetTopics>,
-    template: String,
     checkpoint_topic: String,
     id_prefix: String,
     settings: SinkSettings,
@@ -57,6 +60,9 @@ pub struct KafkaSink {
     obstacle: Option<&'static str>,
     groups: Option<Arc<Groups>>,
     slots: Arc<CheckpointSlots>,
+    registrar: Arc<Registrar>,
+    spec: KafkaSinkSpec,
+    acls: Option<Arc<Acls>>,
 }
 
 impl KafkaSink {
@@ -69,7 +75,9 @@ impl KafkaSink {
         let budget = Budget::new(settings.buffer_bytes);
         let zero_timestamps = Counter::default();
         let groups = Groups::new(spec, &cluster, settings.shards);
+        let registrar = Registrar::new(&cluster, &checkpoint_topic, spec.reverse_of.clone());
         let producers = ProducerFactory {
+            registrar: Arc::clone(&registrar),
             groups: groups.clone(),
             settings: cluster.settings.clone(),
             id_prefix: id_prefix.clone(),
@@ -98,13 +106,15 @@ impl KafkaSink {
         };
         Ok(Self {
             slots: Arc::new(slots),
+            registrar,
+            spec: spec.clone(),
+            acls: None,
             edges,
             obstacle: obstacle_to_forwarding(spec, &settings),
             groups,
             cluster,
             log,
             targets,
-            template: spec.topic().to_owned(),
             checkpoint_topic,
             id_prefix,
             settings,
@@ -120,16 +130,35 @@ impl KafkaSink {
         self
     }
 
-    /// Says whose consumer groups `syncGroups` means. Without `syncGroups` it does nothing.
-    pub fn with_groups_of(self, source: &KafkaSourceSpec, secrets: &dyn Secrets) -> Result<Self, Problem> {
+    /// Says whose consumer groups `syncGroups` means, and whose ACLs `syncAcls`. Without those it does nothing.
+    pub fn with_groups_of(mut self, source: &KafkaSourceSpec, secrets: &dyn Secrets) -> Result<Self, Problem> {
         self.groups.iter().try_for_each(|groups| groups.follow(source, &self.settings.id, secrets))?;
+        if self.spec.sync_acls.is_some() {
+            let topics =
+                source.selection().map_err(|error| Problem::new(ProblemReason::InvalidSpec, error.to_string()))?;
+            let source = Cluster::new(ClientSettings::new("source", source.connection(), source.client, secrets)?);
+            self.acls = Acls::new(&self.spec, &self.settings.id, topics, [source, Arc::clone(&self.cluster)]);
+        }
         Ok(self)
+    }
+
+    /// Where these offsets of the source are in the target, or with `is_back` the other way round.
+    pub(crate) async fn translate(
+        &self,
+        offsets: &[PartitionOffset],
+        is_back: bool,
+    ) -> Result<Vec<Translation>, Problem> {
+        let unmapped = || {
+            Problem::new(ProblemReason::InvalidSpec, "only a mirror with sink.kafka.syncGroups keeps a map of offsets")
+        };
+        self.groups.as_ref().ok_or_else(unmapped)?.translate(&self.checkpoint_topic, offsets, is_back).await
     }
 
     /// Refuses to write dead letters, or records whose topic a transform has chosen, to a topic that `source` reads.
     #[must_use]
     pub fn apart_from(self, source: &KafkaSource) -> Self {
         self.targets.provisioner.source.get_or_init(|| source.reach());
+        self.registrar.source.get_or_init(|| Cluster::new(source.reach().0));
         self
     }
 }
@@ -157,7 +186,12 @@ impl Sink for KafkaSink {
             slots: Some(self.slots.clone()),
             columns: None,
             coverage: None,
-            chores: self.groups.iter().map(|groups| Arc::clone(groups) as _).collect(),
+            chores: self
+                .groups
+                .iter()
+                .map(|groups| Arc::clone(groups) as _)
+                .chain(self.acls.iter().map(|acls| Arc::clone(acls) as _))
+                .collect(),
             counters: vec![("kafka_zero_timestamps", help, self.zero_timestamps.clone())],
         }
     }
@@ -177,8 +211,9 @@ impl Sink for KafkaSink {
             keeps_topic_configs: true,
             output: Some(OutputNames {
                 cluster_id,
-                topic_template: self.template.clone(),
+                topic_template: self.spec.topic().to_owned(),
                 checkpoint_topic: self.checkpoint_topic.clone(),
+                reverse_of: self.registrar.reverse_of.clone(),
             }),
         })
     }
@@ -192,6 +227,10 @@ impl Sink for KafkaSink {
             Slot::Origin => self.edges.note_checkpoint_topic().await?,
             Slot::Shard(_) => self.targets.prepare_dead_letters().await?,
         }
-        protocol::open(self.log.as_ref(), slot).await
+        let opened = protocol::open(self.log.as_ref(), slot).await?;
+        if slot == Slot::Origin && opened.document.is_none() {
+            self.registrar.note_first_run().await?;
+        }
+        Ok(opened)
     }
 }

@@ -76,6 +76,10 @@ impl Native {
         })
     }
 
+    pub(super) fn producer_id(&self) -> i64 {
+        self.outlet.producer_id()
+    }
+
     /// This producer's part of what all share, so that one stalled target does not stop the others.
     fn part_of(&self, bytes: usize) -> usize {
         bytes / Arc::strong_count(&self.shared.census).saturating_sub(1).max(1)

@@ -72,6 +72,10 @@ impl Outlet {
         Arc::new(Self { sender, own, targets, budget, prepared: Mutex::default() })
     }
 
+    pub(super) fn producer_id(&self) -> i64 {
+        self.sender.producer_id()
+    }
+
     pub(super) fn send(&self, batch: Outgoing<Tag>) {
         self.sender.announce(&batch);
         match &mut *self.prepared.lock() {
@@ -82,7 +86,7 @@ impl Outlet {
 
     pub(super) fn seal(self: &Arc<Self>) -> Ending {
         self.prepared.lock().get_or_insert_default();
-        Ending { outlet: Arc::clone(self), keyed: Draft::default() }
+        Ending { outlet: Arc::clone(self), keyed: Draft::default(), has_new_id: false }
     }
 
     pub(super) fn check(&self) -> Result<(), WriteError> {
@@ -130,6 +134,8 @@ pub(super) struct Ending {
     outlet: Arc<Outlet>,
     /// Records for the slot's own partition.
     keyed: Draft,
+    /// The commit has given the producer another id, which only an opening stores.
+    has_new_id: bool,
 }
 
 impl Ending {
@@ -179,13 +185,21 @@ impl Transaction for Ending {
 
     async fn commit(&mut self) -> Result<Answer, Problem> {
         let (sender, began) = (&self.outlet.sender, Instant::now());
+        let id = sender.producer_id();
         let was_resent = sender.commit(COMMIT_TIMEOUT).await.map_err(|problem| self.outlet.located(problem))?;
+        self.has_new_id = sender.producer_id() != id;
         let is_late = was_resent || began.elapsed() > SLOW_COMMIT;
         Ok(if is_late && !sender.fences_each_commit { Answer::Late } else { Answer::AtOnce })
     }
 
     /// A broker hears of a transaction with its first write. The lock keeps later batches behind the prepared ones.
     fn begin(&mut self) -> Result<(), Problem> {
+        if self.has_new_id {
+            return Err(Problem::new(
+                ProblemReason::Retrying,
+                "the broker has given the producer a new id, as it does after 32,767 commits; the shard reopens to store that",
+            ));
+        }
         let mut prepared = self.outlet.prepared.lock();
         prepared.take().into_iter().flatten().for_each(|batch| self.outlet.sender.send(batch));
         Ok(())

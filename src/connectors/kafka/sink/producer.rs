@@ -19,6 +19,7 @@ use super::native::{Native, Shared};
 use super::partitioner::partition_of_key;
 use super::protocol::{LogProducer, SideKeeper, TargetGuard};
 use super::refusals::judge;
+use super::registrar::Registrar;
 use super::target::Snapshot;
 use super::targets::Targets;
 use crate::api::Partitioning;
@@ -39,6 +40,7 @@ pub(super) struct ProducerFactory {
     /// Each native producer holds a clone, so that its count says how many share the budget.
     pub(super) census: Arc<()>,
     pub(super) groups: Option<Arc<Groups>>,
+    pub(super) registrar: Arc<Registrar>,
 }
 
 impl ProducerFactory {
@@ -54,8 +56,12 @@ impl ProducerFactory {
             _ => None,
         };
         let acks = keeper.as_ref().map(|keeper| Arc::clone(&keeper.acks));
+        let (transport, producer_id) = self.transport(id, own, acks.clone()).await?;
+        if let Slot::Shard(shard) = slot {
+            self.registrar.register(shard, producer_id).await?;
+        }
         let producer = ShardProducer {
-            transport: self.transport(id, own, acks.clone()).await?,
+            transport,
             acks,
             gate: Gate {
                 targets: Arc::clone(&self.targets),
@@ -69,12 +75,13 @@ impl ProducerFactory {
         Ok((producer, keeper.map(|keeper| Box::new(keeper) as _)))
     }
 
+    /// With its producer id, if it tells that.
     async fn transport(
         &self,
         id: String,
         own: Partition,
         acks: Option<Arc<Acks>>,
-    ) -> Result<Box<dyn Transport>, Problem> {
+    ) -> Result<(Box<dyn Transport>, Option<i64>), Problem> {
         let transaction_timeout = self.interval + TRANSACTION_MARGIN;
         if self.settings.why_librdkafka().is_none() {
             let shared = Shared {
@@ -83,10 +90,16 @@ impl ProducerFactory {
                 census: Arc::clone(&self.census),
             };
             match Native::initialise(shared, (&id, transaction_timeout), &own, acks.clone()).await {
-                Ok(native) => return Ok(Box::new(native)),
+                Ok(native) => {
+                    let producer_id = native.producer_id();
+                    return Ok((Box::new(native), Some(producer_id)));
+                }
                 Err(Failure::Problem(problem)) => return Err(problem.at(&self.settings.place)),
                 Err(Failure::Unsupported(why)) => self.settings.fall_back(&why),
             }
+        }
+        if self.registrar.reverse_of.is_some() {
+            return Err(self.settings.unfit_for_two_ways());
         }
         let targets = Arc::clone(&self.targets);
         let listener = |acks: Arc<Acks>| -> Listener {
@@ -104,7 +117,7 @@ impl ProducerFactory {
             judge: Box::new(move |refused| targets.named(refused.topic).and_then(|target| judge(refused, &target))),
             listener: acks.map(listener),
         };
-        librdkafka::initialise(self.settings.clone(), terms).await
+        Ok((librdkafka::initialise(self.settings.clone(), terms).await?, None))
     }
 
     /// The largest record that a client takes.

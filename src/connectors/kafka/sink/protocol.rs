@@ -15,7 +15,7 @@ use crate::ports::{
     BatchTerms, Commit, CommitOutcome, InheritedState, Opened, Parcel, Room, Sealed, SinkWriter, WriteError,
 };
 
-pub(crate) const DOCUMENT_KEY: &[u8] = b"state";
+pub(crate) const DOCUMENT_KEY: &[u8] = super::super::producers::DOCUMENT_KEY;
 /// Under a key of its own, a probe can never make compaction drop a document.
 const PROBE_KEY: &[u8] = b"probe";
 const SEGMENT_PREFIX: &[u8] = b"segment/";

@@ -67,7 +67,7 @@ impl Reader {
             progress: None,
             lag: backlogs.iter().map(|backlog| backlog.unread).sum(),
             uncommitted: backlogs.iter().map(|backlog| backlog.uncommitted).sum(),
-            incidents: reader.held.values().cloned().collect(),
+            incidents: reader.held.values().chain(&reader.doubt).cloned().collect(),
         }
     }
 }

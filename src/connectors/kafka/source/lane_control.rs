@@ -98,7 +98,7 @@ impl LaneControl {
         self.cut_millis = progress.first_read_millis.map(|_| progress.read_until_millis.min(now_millis()));
         let mut entry = StoredPosition::new(offset, &self.topic_id, progress.anchor);
         (entry.caught_up, entry.gone) = (Some(self.stamp_millis), self.gone_at.is_some_and(|end| offset >= end));
-        entry.tombstones_kept = self.kept_millis;
+        (entry.tombstones_kept, entry.two_way) = (self.kept_millis, progress.crossing);
         entry
     }
 

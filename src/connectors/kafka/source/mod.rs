@@ -17,6 +17,7 @@ mod selection;
 mod shard;
 mod survey;
 mod turns;
+mod two_way;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -52,6 +53,7 @@ pub struct KafkaSource {
 
 /// What to read.
 struct Plan {
+    id: String,
     selection: TopicSelection,
     start_from: Option<Position>,
     stop_at: Option<Position>,
@@ -70,6 +72,7 @@ impl KafkaSource {
     /// The source that `spec` describes, for the pipeline with that `id`. It connects when it is opened.
     pub fn from_spec(spec: &KafkaSourceSpec, id: &str, secrets: &dyn Secrets) -> Result<Self, Problem> {
         let plan = Plan {
+            id: id.to_owned(),
             selection: spec
                 .selection()
                 .map_err(|error| Problem::new(ProblemReason::InvalidSpec, format!("topicPattern: {error}")))?,

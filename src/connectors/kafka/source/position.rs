@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::super::fetcher::Anchor;
+use super::super::fetcher::{Anchor, Crossing};
 use super::super::native::now_millis;
 use crate::model::{Partition, Positions};
 
@@ -43,6 +43,8 @@ pub(super) struct StoredPosition {
     /// Its topic has been deleted, and what that cost is settled.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) gone: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) two_way: Option<Crossing>,
 }
 
 impl StoredPosition {
@@ -59,6 +61,15 @@ impl StoredPosition {
             caught_up: Some(fresh_start_millis()),
             tombstones_kept: None,
             gone: false,
+            two_way: None,
+        }
+    }
+
+    /// An entry that does not say, as after a rewind, may have the opposite's records anywhere before it.
+    pub(super) fn crossing(&self) -> Crossing {
+        Crossing {
+            began: None,
+            ..self.two_way.unwrap_or(Crossing { passed_until: self.offset, ..Crossing::default() })
         }
     }
 

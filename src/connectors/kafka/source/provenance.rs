@@ -73,6 +73,10 @@ impl Provenance for Topics {
         Some(self.lineage.as_ref())
     }
 
+    fn opposite(&self) -> Option<&str> {
+        self.plan.surroundings.get()?.output.as_ref()?.reverse_of.as_deref()
+    }
+
     fn group(&self) -> Option<String> {
         Some(self.plan.group.clone())
     }

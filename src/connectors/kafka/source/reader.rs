@@ -23,6 +23,7 @@ use super::selection::Surroundings;
 use super::shard::{Events, ShardReader};
 use super::survey::{Survey, Surveyor};
 use super::turns::{self, Contender};
+use super::two_way::{TwoWay, late_records};
 use crate::model::{
     Coverage, Degradation, DegradedReason, Notice, Partition, Positions, Problem, ProblemReason, Reach, Remedies,
     ShardId, ShardMap, TopicShape, Watermarks,
@@ -54,6 +55,7 @@ pub(super) struct Reader {
     pub(super) is_stale: bool,
     failure: Option<Problem>,
     registry: Arc<FetcherRegistry>,
+    two_way: Option<TwoWay>,
     fetching: Option<Gauge>,
     runtime: Handle,
 }
@@ -80,8 +82,11 @@ impl Reader {
             largest_bytes: (context.record_bytes + (1 << 20)).max(100_000_000),
             record_bytes: context.record_bytes,
         };
+        let output = context.destination.output.as_ref();
+        let two_way = output.and_then(|output| TwoWay::start(&plan.id, output, (&cluster, &lineage), runtime));
         Self {
-            registry: FetcherRegistry::new(settings, &plan.group, pace, runtime),
+            registry: FetcherRegistry::new(settings, &plan.group, (pace, two_way.as_ref().map(TwoWay::sieve)), runtime),
+            two_way,
             runtime: runtime.clone(),
             provenance: Arc::new(Topics {
                 cluster: Arc::clone(&cluster),
@@ -265,11 +270,13 @@ impl Reader {
 
     fn take_turns(&mut self) -> Result<(), Problem> {
         let survey = &self.survey;
-        let (mut able, unable): (Vec<&mut LaneControl>, Vec<_>) = self
-            .shards
-            .values_mut()
-            .flat_map(|shard| shard.lanes.values_mut())
-            .partition(|lane| lane.may_fetch(survey));
+        let (mut able, mut unable) = (Vec::new(), Vec::new());
+        for shard in self.shards.values_mut() {
+            let is_cleared = self.two_way.as_ref().is_none_or(|two_way| two_way.clears(shard));
+            for lane in shard.lanes.values_mut() {
+                if is_cleared && lane.may_fetch(survey) { able.push(lane) } else { unable.push(lane) }
+            }
+        }
         let contender = |lane: &&mut LaneControl| {
             let progress = lane.fetcher.progress();
             // A position past the end needs a fetch too, for the broker to say that it is out of range.
@@ -337,11 +344,17 @@ impl Reader {
                 .iter()
                 .chain(&self.failure)
                 .cloned()
+                .chain(self.two_way.as_ref().and_then(TwoWay::problem))
                 .chain(lane_problems)
                 .chain(self.absences())
                 .take(MOST_PROBLEMS)
                 .collect(),
-            degraded: self.unchecked().into_iter().chain(self.cluster.settings.degradation()).collect(),
+            degraded: self
+                .unchecked()
+                .into_iter()
+                .chain(self.cluster.settings.degradation())
+                .chain(self.two_way.as_ref().and_then(|_| late_records(&self.shards, survey)))
+                .collect(),
             idle_shards: ShardId::all(self.map.shards).filter(|shard| !self.work.contains_key(shard)).collect(),
             complete: self.is_complete() && !self.is_stale,
             bounds_due: self

@@ -62,7 +62,10 @@ pub(super) async fn list(
         .links
         .values()
         .filter(|link| link.was_empty && !link.is_abandoned() && Some(&link.source.system) == elsewhere.as_ref());
-    let returning = returning.map(|link| (&link.target.name, link.proposed.is_none().then_some(&link.target.id)));
+    let opposite = around.output.as_ref().and_then(|output| output.reverse_of.as_ref());
+    let returning = returning
+        .filter(|link| Some(&link.author.id) != opposite)
+        .map(|link| (&link.target.name, link.proposed.is_none().then_some(&link.target.id)));
     take_out(cluster, &mut topics, checkpoints.collect()).await?;
     let returning = take_out(cluster, &mut topics, returning.collect()).await?;
     Ok(Listing { topics: topics.into_iter().collect(), returning })

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 
 use super::super::cluster::{Cluster, parse_id};
-use super::super::fetcher::{FetcherRegistry, Start};
+use super::super::fetcher::{Crossing, FetcherRegistry, Start};
 use super::super::native::Fault;
+use super::super::opposite::Doubt;
 use super::bounds::Bounds;
 use super::inquest::Finding;
 use super::lane::KafkaLane;
 use super::lane_control::{LaneControl, SeenEnd, is_same_topic};
-use super::position::Restored;
+use super::position::{Restored, StoredPosition};
 use super::survey::Survey;
 use crate::model::{
     Incident, IncidentReason, Notice, Partition, Problem, Remedies, ShardId, Skip, Skipped, TopicShape,
@@ -32,6 +33,8 @@ pub(super) struct ShardReader {
     /// Each partition that the shard had when it started has been given a lane, or held.
     pub(super) is_started: bool,
     pub(super) drained: bool,
+    /// Why none of its lanes is read, though they could be.
+    pub(super) doubt: Option<Incident>,
 }
 
 impl ShardReader {
@@ -45,6 +48,7 @@ impl ShardReader {
             held: BTreeMap::new(),
             is_started: false,
             drained: false,
+            doubt: None,
         }
     }
 
@@ -109,6 +113,10 @@ impl ShardReader {
             events.push(SourceEvent::Notice(Notice::new("StartClamped", message)));
         }
         skip.into_iter().for_each(|skip| fetcher.jump(real, skip));
+        if registry.is_sifted {
+            let fresh = Crossing { began: Some(real), ..Crossing::default() };
+            fetcher.cross_from(position.as_ref().map_or(fresh, StoredPosition::crossing));
+        }
 
         // So the first commit pins a start, and an entry that is out of date is stored anew.
         if position.as_ref().is_none_or(|position| position.caught_up.is_none() || position.gone) {
@@ -118,6 +126,23 @@ impl ShardReader {
         lane.recognises(&topic.id);
         lane.observe(survey);
         Ok(true)
+    }
+
+    /// Whether a person has answered for the doubt, which is otherwise raised. One lane hands the answer out, to be committed.
+    pub(super) fn overrules(&mut self, Doubt { occasion, message }: &Doubt) -> bool {
+        let incident = self.remedies.standing_incident(ShardId(0), IncidentReason::OppositeUnknown, occasion, message);
+        if self.remedies.applied.contains(&incident.id) {
+            return true;
+        }
+        let Ok(skip) = self.remedies.skip(incident.clone(), Skipped::default()) else {
+            self.doubt = Some(incident);
+            return false;
+        };
+        if let Some(lane) = self.lanes.values().find(|lane| !lane.fetcher.progress().stopped) {
+            lane.fetcher.hand_out(skip);
+            self.remedies.applied.insert(incident.id.clone());
+        }
+        true
     }
 
     fn add_lane(&mut self, control: LaneControl, events: &mut Events) -> &mut LaneControl {

@@ -15,6 +15,7 @@ use super::super::lineage;
 use super::super::store::ObjectStore;
 use super::layout::Layout;
 use super::protocol::{SlotKeys, is_lasting_state};
+use super::retention::Retention;
 use super::segments;
 use crate::api::FileFormat;
 use crate::model::{
@@ -33,6 +34,7 @@ pub(super) struct Directories {
     pub(super) state_prefix: String,
     pub(super) lineage_key: String,
     pub(super) refreshed: Mutex<Option<Instant>>,
+    pub(super) retention: Option<Arc<Retention>>,
 }
 
 impl Directories {
@@ -141,7 +143,10 @@ impl Targets for Directories {
         lineage::record(self.bucket(), &self.lineage_key, &changes).await
     }
 
-    async fn maintain(&self, _supplies: &[Supply]) -> Result<Vec<Degradation>, Problem> {
+    async fn maintain(&self, supplies: &[Supply]) -> Result<Vec<Degradation>, Problem> {
+        if let Some(retention) = &self.retention {
+            retention.note(supplies);
+        }
         let mut found = Vec::from_iter(self.bucket().kept_copies());
         if self.refreshed.lock().is_some_and(|last| last.elapsed() < REFRESH_INTERVAL) {
             return Ok(found);

@@ -7,8 +7,10 @@ mod edges;
 mod errands;
 mod file;
 mod files;
+mod inspection;
 mod layout;
 pub(crate) mod protocol;
+mod retention;
 mod segments;
 pub(crate) mod table;
 mod writer;
@@ -27,6 +29,7 @@ use self::edges::Directories;
 use self::file::Staging;
 use self::layout::Layout;
 use self::protocol::{Committer, SlotKeys, Takeover};
+use self::retention::Retention;
 pub use self::table::IcebergSink;
 use self::writer::{Filer, Writer};
 use super::bucket::Bucket;
@@ -82,6 +85,7 @@ impl S3Sink {
             state_prefix: state_prefix.clone(),
             lineage_key: format!("{}{LINEAGE_NAME}", spec.state_directory()),
             refreshed: Mutex::default(),
+            retention: spec.backup.as_ref().and_then(|backup| Some(Retention::new(&layout, backup.retention?.0))),
         };
         Ok(Self {
             columns: Arc::new(ColumnDocuments::new(&bucket, &state_prefix, layout.path.has_topic())),
@@ -145,7 +149,7 @@ impl Sink for S3Sink {
             slots: Some(self.directories.clone()),
             columns: Some(self.columns.clone()),
             coverage: (self.layout.format == FileFormat::Envelope).then(|| self.directories.clone() as _),
-            chores: Vec::new(),
+            chores: self.directories.retention.iter().map(|retention| Arc::clone(retention) as _).collect(),
             counters: vec![("s3_tombstones", help, self.layout.tombstones.clone())],
         }
     }

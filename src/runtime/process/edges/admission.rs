@@ -161,7 +161,8 @@ impl Edges {
 
         let is_own_proposal =
             |link: &Link| link.proposed.is_some() && link.author == own.author && self.key(link) == self.key(own);
-        let links = stored.values().chain(feeding.values());
+        let links =
+            stored.values().chain(feeding.values().filter(|link| Some(&*link.author.id) != self.source.opposite()));
         let links: Vec<&Link> = links.filter(|link| !link.is_abandoned() && !is_own_proposal(link)).collect();
 
         let start = self.source.start(&request.route.topic, &request.origin.bounds);

@@ -93,7 +93,7 @@ pub(super) fn in_use(own: &Link, Link { author, .. }: &Link) -> Incident {
 
 pub(super) fn looping(own: &Link, Link { author, .. }: &Link) -> Incident {
     let message = format!(
-        "what this pipeline writes to {} would come back to its source, {}, through pipeline {}. Leave that source out, or choose another target. If that pipeline is gone for good, Skip copies regardless",
+        "what this pipeline writes to {} would come back to its source, {}, through pipeline {}. Leave that source out, or choose another target, or for a two-way mirror set reverseOf in both. If that pipeline is gone for good, Skip copies regardless",
         own.target, own.source, author.id
     );
     Incident::new(ShardId(0), IncidentReason::LoopDetected, format!("{}/{}", author.id, author.address), message)

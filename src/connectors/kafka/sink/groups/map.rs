@@ -74,6 +74,8 @@ pub(super) enum Fit {
     BeforeReplay,
     /// The offset may be one of a log that has been cut off since.
     Truncated,
+    /// Records from both sides are mixed, in another order on each.
+    Interleaved,
 }
 
 impl OffsetMap {
@@ -91,6 +93,55 @@ impl OffsetMap {
             None => (self.end, if Some(offset) > self.through { Fit::Ahead } else { Fit::Exact }),
         };
         Place { offset, fit: if fit == Fit::Exact && offset < self.replayed { Fit::BeforeReplay } else { fit } }
+    }
+
+    /// The runs from the last page on whose first source and target are `early`, or else all.
+    fn runs_from(&self, is_early: impl Fn((i64, i64)) -> bool) -> impl Iterator<Item = Run> {
+        let first = self.pages.iter().rfind(|(_, page)| runs::start_of(page).is_some_and(&is_early));
+        let pages = self.pages.range(first.map_or(0, |(first, _)| *first)..);
+        pages.flat_map(|(_, page)| runs::decode(page).unwrap_or_default()).chain(self.tail.iter().copied())
+    }
+
+    /// The first source offset whose record may lie at this offset of the target or after it. Those before `oldest` are gone.
+    pub(super) fn translate_back(&self, offset: i64, oldest: i64) -> Place {
+        // What was written after a rewind or a truncation may be any record, and new to a reader.
+        if offset < self.replayed {
+            return Place { offset: 0, fit: Fit::Unmapped };
+        }
+        let mut runs = self.runs_from(|(_, target)| target < offset).peekable();
+        let mut place = Place { offset: self.through.unwrap_or(0), fit: Fit::Exact };
+        while let Some(run) = runs.next() {
+            // Where a blurred run ends is known only from what follows it.
+            let last_end = if self.is_end_exact { self.end } else { i64::MAX };
+            let end = if run.is_blurred { runs.peek().map_or(last_end, |next| next.target) } else { run.target_end() };
+            if end > offset && run.source_end() > oldest {
+                place = match run.is_blurred {
+                    true => Place { offset: run.source.min(place.offset), fit: Fit::Unmapped },
+                    false => {
+                        Place { offset: (run.source + (offset - run.target).max(0)).min(place.offset), fit: Fit::Exact }
+                    }
+                };
+                break;
+            }
+        }
+        place
+    }
+
+    /// Whether any record at this source offset or after it has been written.
+    pub(super) fn reaches(&self, offset: i64) -> bool {
+        offset < self.high
+    }
+
+    /// Where the last record before this source offset lies in the target.
+    pub(super) fn target_before(&self, offset: i64) -> Option<i64> {
+        let last = self.runs_from(|(source, _)| source < offset).take_while(|run| run.source < offset).last();
+        last.filter(|run| !run.is_blurred).map(|run| run.target + run.count.min(offset - run.source) - 1)
+    }
+
+    /// The source offset of the last record before this offset of the target.
+    pub(super) fn source_before(&self, offset: i64) -> Option<i64> {
+        let last = self.runs_from(|(_, target)| target < offset).take_while(|run| run.target < offset).last();
+        last.filter(|run| !run.is_blurred).map(|run| run.source + run.count.min(offset - run.target) - 1)
     }
 
     /// How many truncations of the source the mirror has met.

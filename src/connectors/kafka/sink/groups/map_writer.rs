@@ -44,7 +44,9 @@ impl MapWriter {
         if asked.is_empty() {
             return Ok(());
         }
-        let found = look_up_ends(&groups.cluster, &asked, At::End(End::LastStable)).await?;
+        // A two-way mirror's target has other producers, whose open transactions may lie before this pipeline's records.
+        let end = if groups.spec.reverse_of.is_some() { End::HighWatermark } else { End::LastStable };
+        let found = look_up_ends(&groups.cluster, &asked, At::End(end)).await?;
         for (partition, map) in self.stored.changed() {
             let target = groups.target_of(partition);
             let Ok(id) = found.id(&target) else { continue };

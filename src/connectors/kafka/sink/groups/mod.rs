@@ -3,6 +3,7 @@
 mod acks;
 mod log_ends;
 mod map;
+mod map_reader;
 mod map_writer;
 mod runs;
 mod stored_maps;
@@ -10,6 +11,8 @@ mod streams;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod translation;
+mod two_way;
 mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +23,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 pub(super) use self::acks::Acks;
+use self::map_reader::OppositeMaps;
 pub(super) use self::map_writer::MapWriter;
 use self::stored_maps::Maps;
 pub(super) use self::stored_maps::{PREFIX, pack};
@@ -79,6 +83,7 @@ impl Groups {
             own_group,
             source: source_cluster.groups(),
             target: self.cluster.groups(),
+            opposite: self.spec.reverse_of.as_ref().map(|id| OppositeMaps::new(id, &source_cluster)),
             source_cluster,
             known: BTreeMap::new(),
             problem: None,

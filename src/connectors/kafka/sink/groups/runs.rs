@@ -49,6 +49,11 @@ pub(super) fn encode(runs: &[Run], output: &mut Vec<u8>) {
     }
 }
 
+/// The source and the target of the first run.
+pub(super) fn start_of(mut bytes: &[u8]) -> Option<(i64, i64)> {
+    read_varint(&mut bytes).zip(read_varint(&mut bytes))
+}
+
 /// `None` if the bytes are damaged.
 pub(super) fn decode(mut bytes: &[u8]) -> Option<Vec<Run>> {
     let (mut runs, mut source, mut target) = (Vec::new(), 0_i64, 0_i64);

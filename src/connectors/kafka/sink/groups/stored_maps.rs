@@ -9,6 +9,7 @@ use bytes::{Buf, BufMut};
 use serde::Deserialize;
 use tracing::warn;
 
+use super::super::super::fetcher::Crossing;
 use super::super::protocol::SideChanges;
 use super::acks::Written;
 use super::map::{OffsetMap, Pages};
@@ -21,13 +22,14 @@ pub(super) type Maps = BTreeMap<Partition, Arc<OffsetMap>>;
 /// What the maps need of a Kafka source's position.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Position {
-    offset: i64,
+pub(super) struct Position {
+    pub(super) offset: i64,
     topic_id: String,
+    pub(super) two_way: Option<Crossing>,
 }
 
 /// A checkpoint's positions, and the id of its latest rewind.
-fn read(document: &[u8]) -> (BTreeMap<Partition, Position>, Option<String>) {
+pub(super) fn read(document: &[u8]) -> (BTreeMap<Partition, Position>, Option<String>) {
     let (positions, mut rewinds) =
         Checkpoint::decode(document).map(|checkpoint| (checkpoint.positions, checkpoint.rewinds)).unwrap_or_default();
     let parse = |(key, value): (&String, &serde_json::Value)| {
@@ -123,6 +125,10 @@ impl StoredMaps {
         for (partition, position) in positions {
             let (written, is_rewound) = (written.get(&partition), self.rewound.remove(&partition));
             if let Some(map) = self.out_of_date(&partition, &position, written.is_some()) {
+                // All that lies between its start and its first record was the opposite's, and is no gap in the map.
+                if let Some(began) = position.two_way.and_then(|it| it.began).filter(|_| map.through.is_none()) {
+                    map.lose_track(began);
+                }
                 if !is_rewound {
                     map.notice_truncation(written, position.offset);
                 }
@@ -185,7 +191,7 @@ pub(crate) fn pack(records: BTreeMap<Vec<u8>, Vec<u8>>) -> BTreeMap<Partition, V
     packed
 }
 
-fn key(partition: &Partition, page: Option<i64>) -> Vec<u8> {
+pub(super) fn key(partition: &Partition, page: Option<i64>) -> Vec<u8> {
     format!("{PREFIX}{partition}{}", page.map(|first| format!("/{first}")).unwrap_or_default()).into_bytes()
 }
 

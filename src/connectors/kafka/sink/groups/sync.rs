@@ -10,9 +10,11 @@ use super::super::super::cluster::{At, Cluster};
 use super::super::super::native::{Commits, GroupClient};
 use super::Groups;
 use super::log_ends::{LogEnds, look_up_ends};
+use super::map_reader::{CommittedMaps, OppositeMaps};
 use super::stored_maps::Maps;
 use super::streams;
-use super::verdict::{Facts, Stamp, judge};
+use super::two_way::CommittedMap;
+use super::verdict::{Facts, Stamp, digest_of_logs, judge};
 use crate::api::{GroupSelection, TopicSelection};
 use crate::model::{GroupReport, GroupState, GroupsReport, Partition, Problem, ProblemReason, ShardId, TopicShape};
 
@@ -32,6 +34,7 @@ pub(super) struct Syncer {
     pub(super) own_group: String,
     pub(super) topics: TopicSelection,
     pub(super) source_cluster: Arc<Cluster>,
+    pub(super) opposite: Option<OppositeMaps>,
     /// By partition, past epoch and present one.
     pub(super) epoch_ends: BTreeMap<(Partition, i32, Option<i32>), Option<i64>>,
     pub(super) source: GroupClient,
@@ -45,6 +48,8 @@ pub(super) struct Syncer {
 struct Round<'a> {
     groups: &'a Groups,
     maps: &'a BTreeMap<ShardId, Arc<Maps>>,
+    /// In a two-way mirror. They were read after the groups' offsets, and before `maps`.
+    opposite: Option<Result<CommittedMaps, Problem>>,
     /// The source's and the target's, made after the groups' offsets were read.
     surveys: Result<(LogEnds, LogEnds), Problem>,
     /// The source's leader epochs before and after the groups' offsets were read.
@@ -66,9 +71,18 @@ impl Syncer {
             let partitions: BTreeSet<Partition> = read.iter().flatten().flat_map(Commits::keys).cloned().collect();
             let after = self.source_cluster.epochs(&Vec::from_iter(partitions.clone())).await;
             self.epochs.extend(after.clone().unwrap_or_default());
+            let opposite = match &mut self.opposite {
+                Some(opposite) => Some(opposite.read(&partitions).await),
+                None => None,
+            };
             let surveys = self.look_up_ends(groups, partitions).await.and_then(|found| after.clone().map(|_| found));
-            let round =
-                Round { groups, maps: &groups.maps(shards), surveys, epochs: [before, after.unwrap_or_default()] };
+            let round = Round {
+                groups,
+                maps: &groups.maps(shards),
+                opposite,
+                surveys,
+                epochs: [before, after.unwrap_or_default()],
+            };
             for (name, on_source) in names.iter().zip(read) {
                 let is_empty = on_source.as_ref().is_ok_and(Commits::is_empty);
                 let standing = match on_source {
@@ -135,12 +149,15 @@ impl Syncer {
     }
 
     fn leave_alone(&mut self, name: &str) -> Result<Standing, Problem> {
-        self.known.get_mut(name).into_iter().for_each(|(_, foreign)| foreign.clear());
+        if let Some((_, foreign)) = self.known.get_mut(name).filter(|_| self.opposite.is_none()) {
+            foreign.clear();
+        }
         Ok((GroupState::ActiveOnTarget, None))
     }
 
     async fn sync(&mut self, name: &str, on_source: &Commits, round: &Round<'_>) -> Result<Standing, Problem> {
         let (source, target) = round.surveys.as_ref().map_err(Problem::clone)?;
+        let opposites = round.opposite.as_ref().map(|read| read.as_ref().map_err(Problem::clone)).transpose()?;
         let (on_target, read) = (self.target.offsets(name).await?, Instant::now());
         let ages = self.ages(on_source, &on_target, round).await?;
         let (_, foreign) = self.known.entry(name.to_owned()).or_insert(((GroupState::NoOffsets, None), Foreign::new()));
@@ -148,15 +165,34 @@ impl Syncer {
         for ((partition, commit), (epoch, epoch_end)) in on_source.iter().zip(ages) {
             let to = round.groups.target_of(partition);
             let (on_source, on_target) = (commit.offset, on_target.get(&to));
+            let maps = round.maps.get(&round.groups.map().shard_of(partition));
+            let map = maps.and_then(|maps| maps.get(partition)).filter(|map| map.through.is_some());
+            let is_of_these_topics = |opposite: &&CommittedMap| {
+                let is_same = |mapped: &str, now: Result<&str, Problem>| {
+                    mapped.is_empty() || now.is_ok_and(|now| TopicShape::may_be_same(mapped, now))
+                };
+                is_same(&opposite.map.source_id, target.id(&to))
+                    && is_same(&opposite.map.target_id, source.id(partition))
+            };
+            let opposite = opposites.and_then(|maps| maps.get(partition)).filter(is_of_these_topics);
             let mut has_source_moved = false;
-            if let Some(theirs) = on_target.filter(|commit| Stamp::of(commit).is_none()) {
+            if opposites.is_some() {
+                // The opposite has made that commit, from the group's own on the target.
+                let its_logs = opposite.zip(map).map(|(it, own)| digest_of_logs(&it.map, &own.source_id, Some(own)));
+                if on_target.is_some() && Stamp::of(commit).is_some_and(|stamp| Some(stamp.logs) == its_logs) {
+                    gravest = gravest.max((GroupState::Synced, None));
+                    continue;
+                }
+                // Of two commits of the group's own, the further one holds, unless this one was seen to be the older.
+                let is_translated = on_target.and_then(Stamp::of).is_some_and(|stamp| stamp.is_of(on_source));
+                has_source_moved = !is_translated && earlier.get(partition).is_none_or(|(_, seen)| *seen != on_source);
+                foreign.extend((!has_source_moved).then(|| (partition.clone(), (-1, on_source))));
+            } else if let Some(theirs) = on_target.filter(|commit| Stamp::of(commit).is_none()) {
                 let same = earlier.get(partition).filter(|(offset, _)| *offset == theirs.offset);
                 let seen = same.copied().unwrap_or((theirs.offset, on_source));
                 has_source_moved = seen.1 != on_source;
                 foreign.insert(partition.clone(), seen);
             }
-            let maps = round.maps.get(&round.groups.map().shard_of(partition));
-            let map = maps.and_then(|maps| maps.get(partition)).filter(|map| map.through.is_some());
             let (state, why) = match (map, source.id(partition), target.id(&to), target.offsets.get(&to)) {
                 (None, ..) => (GroupState::Paused, Some("the mirror has not begun it".to_owned())),
                 (_, Err(problem), ..) | (_, _, Err(problem), _) => (GroupState::Failing, Some(problem.message)),
@@ -165,9 +201,13 @@ impl Syncer {
                     GroupState::Paused,
                     Some("its topic was created again, and the mirror has not begun the new one".to_owned()),
                 ),
+                _ if opposites.is_some() && opposite.is_none() => {
+                    (GroupState::Paused, Some("the opposite mirror has not begun it, or lacks syncGroups".to_owned()))
+                }
                 (Some(map), _, Ok(target_id), Some(&oldest)) => {
                     let verdict = judge(&Facts {
                         map,
+                        opposite,
                         target_id,
                         oldest,
                         on_source,

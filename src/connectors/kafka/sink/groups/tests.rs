@@ -284,6 +284,7 @@ fn shifted() -> Mirror {
 
 fn facts<'a>(map: &'a OffsetMap, on_source: i64, on_target: Option<&'a Commit>) -> Facts<'a> {
     Facts {
+        opposite: None,
         epoch: None,
         epoch_end: None,
         map,

@@ -3,11 +3,14 @@
 use super::super::super::native::Commit;
 use super::map::{Fit, OffsetMap, Place};
 use super::streams;
+use super::two_way::{self, CommittedMap};
 use crate::model::{GroupState, short_digest};
 
 /// What is known of the partition.
 pub(super) struct Facts<'a> {
     pub(super) map: &'a OffsetMap,
+    /// In a two-way mirror.
+    pub(super) opposite: Option<&'a CommittedMap>,
     /// The target's id and oldest offset, now.
     pub(super) target_id: &'a str,
     pub(super) oldest: i64,
@@ -33,7 +36,7 @@ pub(super) struct Verdict {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Stamp {
     /// A digest of the two logs that the offsets refer to.
-    logs: String,
+    pub(super) logs: String,
     source: i64,
     target: i64,
     is_exact: bool,
@@ -62,9 +65,13 @@ impl Stamp {
         })
     }
 
+    pub(super) fn is_of(&self, on_source: i64) -> bool {
+        self.source == on_source
+    }
+
     /// The leader epoch that was noted for this source offset.
     pub(super) fn epoch_of(&self, on_source: i64) -> Option<i32> {
-        self.epoch.filter(|_| self.source == on_source)
+        self.epoch.filter(|_| self.is_of(on_source))
     }
 
     fn commit(&self) -> Commit {
@@ -75,11 +82,18 @@ impl Stamp {
     }
 }
 
+/// It changes when an offset that was translated may have come to mean another record.
+pub(super) fn digest_of_logs(map: &OffsetMap, target_id: &str, opposite: Option<&OffsetMap>) -> String {
+    let seen_by_opposite = opposite.map(|it| format!(" {} {}", it.truncations, it.branch_count())).unwrap_or_default();
+    short_digest(format!("{} {target_id} {}{seen_by_opposite}", map.source_id, map.truncations))
+}
+
 pub(super) fn judge(facts: &Facts<'_>) -> Verdict {
-    let Facts { map, target_id, oldest, on_source, on_target, has_source_moved, epoch, epoch_end } = *facts;
-    let logs = short_digest(format!("{} {target_id} {}", map.source_id, map.truncations));
+    let Facts { map, opposite, target_id, oldest, on_source, on_target, has_source_moved, epoch, epoch_end } = *facts;
+    let logs = digest_of_logs(map, target_id, opposite.map(|opposite| &*opposite.map));
     let mapped = if map.target_id == target_id {
-        map.translate(on_source)
+        opposite
+            .map_or_else(|| map.translate(on_source), |opposite| two_way::translate(map, opposite, on_source, oldest))
     } else {
         Place { offset: oldest, fit: Fit::Unmapped }
     };
@@ -109,6 +123,9 @@ pub(super) fn judge(facts: &Facts<'_>) -> Verdict {
             GroupState::Approximate,
             Some("its offset may be from before the source was truncated, so it reads all that was written since"),
         ),
+        Fit::Interleaved => {
+            (GroupState::Approximate, Some("both sides were written at once, so it reads some records again"))
+        }
         Fit::Ahead => (GroupState::Trailing, Some("it has read further than the mirror has committed")),
         // An idle partition that retention has emptied starts one marker past its last record.
         _ if next_record < oldest && next_record < map.translate(i64::MAX).offset => {
@@ -122,7 +139,8 @@ pub(super) fn judge(facts: &Facts<'_>) -> Verdict {
     let (is_exact, branches_seen) = (state == GroupState::Synced, map.branch_count());
     let wanted = Stamp { logs, source: on_source, target, is_exact, epoch, branches_seen, branches_passed };
     match on_target.filter(|_| stamp.is_none()) {
-        Some(theirs) if theirs.offset == target => Verdict { commit: None, state, why },
+        // With a stamp on it, the opposite does not take it for news.
+        Some(theirs) if theirs.offset == target && opposite.is_none() => Verdict { commit: None, state, why },
         Some(theirs) if theirs.offset > target || !has_source_moved => Verdict {
             commit: None,
             state: GroupState::MovedOnTarget,
