@@ -18,6 +18,8 @@ WORKLOADS = {
     "start": "mirror",
     "mirror-plain": "mirror_batches",
     "mirror-small": "mirror_batches",
+    "two-way": "two_way",
+    "verify": "two_way",
     "transform": "transform",
     "threads": "threads",
     "archive": "archive",

@@ -40,7 +40,12 @@ def connect(bench: Bench, name: str, topic: str) -> Process:
         "value.converter.schemas.enable": "false",
         **movers.prefixed("consumer.", movers.CONSUMER),
     }
-    catalog = {"type": "rest", "uri": CATALOG, "io-impl": "org.apache.iceberg.aws.s3.S3FileIO", "s3.path-style-access": "true"}
+    catalog = {
+        "type": "rest",
+        "uri": CATALOG,
+        "io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
+        "s3.path-style-access": "true",
+    }
     connector = {
         "name": name,
         "connector.class": "org.apache.iceberg.connect.IcebergSinkConnector",
@@ -88,7 +93,11 @@ def check_and_drop(bench: Bench, name: str, given: Input) -> None:
 def fill(bench: Bench, mover: str, given: Input) -> dict[str, float]:
     name = bench.name(f"table-{mover}")
     with store.bucket(bench) as bucket:
-        with penstock(bench, name, given.topic, bucket) if mover == OURS else connect(bench, name, given.topic) as process:
+        with (
+            penstock(bench, name, given.topic, bucket)
+            if mover == OURS
+            else connect(bench, name, given.topic) as process
+        ):
             samples = measure.watch(process, lambda: int(summary(name).get("total-records", 0)) / given.records)
             first, last, peak = measure.after_warm_up(samples), samples[-1], process.peak_rss_bytes()
             if mover == OURS:

@@ -18,6 +18,7 @@ from typing import Any
 from . import fragile, node, proxy, resharding
 from .fragile import Fragile
 from .lab import IP, OPERATOR_NAMESPACE, STATE, Unavailable, Witness, kubectl, objects, run, until
+from .proxy import StoreProxy
 from .resharding import Reshard
 from .routes import ENDLESS, condition
 from .servers import BROKER_PORTS, Server, await_catalog, await_store
@@ -33,9 +34,9 @@ class World:
     namespace: str
     brokers: list[Server]
     minio: Server
-    proxy: proxy.StoreProxy
+    proxy: StoreProxy
     catalog: Server
-    catalog_proxy: proxy.StoreProxy
+    catalog_proxy: StoreProxy
     witness: Witness
     fragile_mirror: Fragile
     second_node: node.SecondNode = dataclasses.field(default_factory=node.SecondNode)
@@ -409,7 +410,7 @@ def commit_answers_dropped(strike: Strike) -> Iterator[None]:
         yield
 
 
-def answers_dropped(strike: Strike, between: proxy.StoreProxy) -> Iterator[None]:
+def answers_dropped(strike: Strike, between: StoreProxy) -> Iterator[None]:
     with strike.world.alone(f"the proxy of port {between.servers_port}"):
         before = between.dropped
         between.drops_answers.set()

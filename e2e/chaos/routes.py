@@ -42,7 +42,11 @@ def pipeline(route: str, wave: int) -> dict[str, Any]:
     cluster = {"bootstrapServers": brokers, "client": "Librdkafka" if route == "kafka-librdkafka" else "Auto"}
     topic = {"kafka": {**cluster, "topics": [fragile.SOURCE if route == fragile.NAME else TOPIC]}}
     partitioning = "Preserve" if route in ENDLESS else "Key"
-    table = {"catalog": {"uri": f"http://store:{proxy.CATALOG_PORT}"}, "table": TABLE, "partitionBy": ["bucket(2, lane)"]}
+    table = {
+        "catalog": {"uri": f"http://store:{proxy.CATALOG_PORT}"},
+        "table": TABLE,
+        "partitionBy": ["bucket(2, lane)"],
+    }
     sink = {
         TABLE_ROUTE: {"iceberg": {**table, "store": bucket(f"{route}/")["s3"]}},
         "kafka-s3": bucket(f"{route}/"),
@@ -71,7 +75,9 @@ def table_rows() -> Iterator[tuple[str, int, bytes]]:
     """A table has no order, so each row is a stream of its own, and takes the time of any append."""
     table = tables().load_table(TABLE)
     appends = (it for it in table.snapshots() if it.summary and it.summary.operation.value == "append")
-    seconds = (it.timestamp_ms // 1000 for it in appends if it.summary for _ in range(int(it.summary["added-records"] or 0)))
+    seconds = (
+        it.timestamp_ms // 1000 for it in appends if it.summary for _ in range(int(it.summary["added-records"] or 0))
+    )
     rows = table.scan(selected_fields=("lane", "n", "proof")).to_arrow().to_pylist()
     for index, (row, second) in enumerate(zip(rows, itertools.chain(seconds, itertools.repeat(0)), strict=False)):
         yield str(index), second, json.dumps(row, separators=(",", ":")).encode()

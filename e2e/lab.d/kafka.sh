@@ -28,6 +28,9 @@ transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=4
 log.cleaner.backoff.ms=1000
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+allow.everyone.if.no.acl.found=true
+super.users=User:ANONYMOUS
 PROPERTIES
   "${jvm[@]}" kafka.tools.StorageTool format -c "$home/server.properties" -t "$2" --feature "transaction.version=$3" \
     --add-scram 'SCRAM-SHA-256=[name=scram,password=scram-256-secret]' \
@@ -66,9 +69,6 @@ sasl.oauthbearer.clock.skew.seconds=0
 $(logins sasl)
 $(logins sasltls)
 listener.name.sasl.scram-sha-256.connections.max.reauth.ms=4000
-authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
-allow.everyone.if.no.acl.found=true
-super.users=User:ANONYMOUS
 PROPERTIES
 broker 9192 cGVuc3RvY2stbGFiLXR3bw 1 <<<"listeners=PLAINTEXT://$IP:9192,CONTROLLER://127.0.0.1:9193"
 

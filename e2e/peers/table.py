@@ -37,7 +37,9 @@ def main(verb: str, name: str, condition: str = "true") -> None:
         case "files":
             json.dump([task.file.file_path for task in table.scan(condition).plan_files()], sys.stdout)
         case "nans":
-            json.dump([task.file.nan_value_counts for task in table.scan(condition).plan_files()], sys.stdout, default=dict)
+            json.dump(
+                [task.file.nan_value_counts for task in table.scan(condition).plan_files()], sys.stdout, default=dict
+            )
         case "append":
             append(table, json.load(sys.stdin))
         case _:

@@ -198,3 +198,23 @@ fn a_drafted_schema_is_taken_as_it_is_printed() {
     Run::finish(&merged(spec, iceberg(draft)));
     assert_eq!(table.columns(), ["id long", "tags list<string>", "price double"]);
 }
+
+#[test]
+fn a_tombstone_of_an_avro_topic_becomes_a_row_with_no_schema_in_the_spec() {
+    let (topic, table, bucket) = (Topic::new("deleted", 1), Table::absent("deleted"), Bucket::new("deleted"));
+    let schema = json!({"type": "record", "name": "Row", "fields": [{"name": "id", "type": "int"}]});
+    topic.produce(topic.serialize(json!({"type": "AVRO", "files": {"row": schema}, "values": [{"id": 1}]})));
+    topic.produce([json!({"partition": 0, "key": bytes("k"), "value": null})]);
+    let program = r#"if . == null { %tombstone = false; . = {"deleted": true} }"#;
+    for sink in [table.sink(json!({})), bucket.sink(json!({"format": "Parquet"}))] {
+        let transform = json!({"transform": {"vrl": program, "runOnTombstones": true}});
+        Run::finish(&topic.mirror([bounded(), registry(&lab("REGISTRY_URL")), transform, sink]));
+    }
+    let rows = sorted_by("id", table.rows()).into_iter().map(|row| json!([row["id"], row["deleted"]]));
+    let expected = json!([[null, true], [1, null]]);
+    assert_eq!(Value::from_iter(rows), expected);
+    assert_eq!(
+        bucket.query("select id, deleted from read_parquet('**/*.parquet', union_by_name = true) order by deleted"),
+        expected
+    );
+}

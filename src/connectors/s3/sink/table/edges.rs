@@ -36,7 +36,7 @@ impl TableEdges {
     async fn look_at(&self, names: impl IntoIterator<Item = String>) -> BTreeMap<String, Option<Arc<LoadedTable>>> {
         let look =
             async |name: String| self.tables.look_at(&self.tables.named(&name)).await.ok().map(|table| (name, table));
-        let looks = Vec::from_iter(names.into_iter().map(|name| look(name)));
+        let looks = Vec::from_iter(names.into_iter().map(look));
         let found: Vec<_> = stream::iter(looks).buffer_unordered(CONCURRENT_LOADS).collect().await;
         found.into_iter().flatten().collect()
     }
@@ -143,7 +143,7 @@ impl Targets for TableEdges {
             LoadedTable::parse(&name, &self.tables.names, answer.metadata.get())
                 .is_ok_and(|table| !table.marks().is_empty())
         };
-        let looks = Vec::from_iter(candidates.into_iter().map(|name| has_marks(name)));
+        let looks = Vec::from_iter(candidates.into_iter().map(has_marks));
         Ok(stream::iter(looks).buffer_unordered(CONCURRENT_LOADS).any(std::future::ready).await)
     }
 

@@ -172,7 +172,7 @@ impl<C: Catalog> Publisher<C> {
             }
             None
         };
-        let tries = Vec::from_iter(uuids.into_iter().map(|uuid| in_order(uuid)));
+        let tries = Vec::from_iter(uuids.into_iter().map(in_order));
         let outcomes: Vec<_> = stream::iter(tries).buffered(CONCURRENT_TABLES).collect().await;
         let (stuck, mut indexes) = (BTreeMap::from_iter(outcomes.into_iter().flatten()), 0..);
         appends
