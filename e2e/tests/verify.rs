@@ -71,3 +71,18 @@ fn a_running_mirror_and_backup_are_equal_despite_retention_and_skips() {
     let masking = merged(specs[0].clone(), json!({"transform": {"vrl": "del(.order)"}}));
     assert_mentions(&Run::errand(&["verify"], &masking, &[], 2), &["cannot be verified", "transforms"]);
 }
+
+#[test]
+fn a_backup_that_has_lost_a_file_differs_though_the_source_no_longer_has_its_records() {
+    let (topic, bucket) = (Topic::new("hole", 1), Bucket::new("hole"));
+    let spec = topic.mirror([bucket.sink(json!({"format": "Envelope"})), json!({"checkpoint": {"interval": "1s"}})]);
+    let _run = Run::start(&spec);
+    for (word, count) in ["a", "b", "c"].into_iter().zip(1..) {
+        topic.say(0, word);
+        until("a file", || bucket.files().len(), |files| *files == count);
+    }
+    topic.ask("trim", json!({"partition": 0, "offset": 2}));
+    verified(&spec, 0);
+    bucket.delete(&bucket.files()[1]);
+    assert_mentions(&Run::errand(&["verify"], &spec, &[], 3), &["lacks the record at source offset 1"]);
+}

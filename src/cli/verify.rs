@@ -66,8 +66,19 @@ fn describe(found: &Verification) -> String {
     } else {
         ""
     };
+    let unchecked: u64 = found.partitions.iter().map(|it| it.unchecked).sum();
+    let caveat = if unchecked > 0 {
+        format!(", apart from {unchecked} records that could not be checked")
+    } else {
+        String::new()
+    };
     let verdict = found.partitions.iter().find_map(describe_difference).map_or_else(
-        || format!("The copy has all that its checkpoints cover, in {}.", several(found.partitions.len(), "partition")),
+        || {
+            format!(
+                "The copy has all that its checkpoints cover, in {}{caveat}.",
+                several(found.partitions.len(), "partition")
+            )
+        },
         |first| format!("{first}.{rewound}"),
     );
     format!("{}\n{verdict}", table(["TOPIC", "PARTITION", "BY", "MATCHED", "SKIPPED", "UNCHECKED", "RESULT"], rows))

@@ -75,6 +75,8 @@ pub(crate) struct Extent {
     pub(crate) is_compacted: bool,
     /// Retention may have taken records from its start.
     pub(crate) has_expired: bool,
+    /// The side itself shows that it has lost this offset.
+    pub(crate) first_lost: Option<i64>,
 }
 
 #[async_trait]

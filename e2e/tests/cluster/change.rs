@@ -70,11 +70,20 @@ fn a_burst_takes_a_pipeline_from_no_pods_to_several_and_back() {
     let asleep = |seen: &Snapshot| seen.reason() == "Idle" && seen.is("Ready") && seen.status()["replicas"] == 0;
     namespace.until("no pods", asleep);
     proxy.delay_writes(std::time::Duration::from_millis(700));
-    topic.feed(4, 0..200_000);
-    let busy = namespace.until("several pods", |seen| seen.spread().len() > 1);
+    // A fixed backlog could be gone before the pod's load has been measured.
+    let mut fed = 0;
+    let keep_behind = || {
+        let ends = topic.copy().try_to("ends", json!({})).unwrap_or_default();
+        if fed < items(&ends).filter_map(Value::as_u64).sum::<u64>() + 150_000 {
+            topic.feed(4, fed..fed + 50_000);
+            fed += 50_000;
+        }
+        namespace.snapshot()
+    };
+    let busy = until("several pods", keep_behind, |seen| seen.spread().len() > 1);
     assert_mentions(busy.status()["autoscale"]["reason"].as_str().unwrap(), &["behind"]);
     proxy.heal();
-    topic.copy().assert_exactly(200_000);
+    topic.copy().assert_exactly(fed);
     assert_eq!(namespace.until("no pods again", asleep).0["spec"]["replicas"], Value::Null);
 }
 

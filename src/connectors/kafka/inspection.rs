@@ -87,7 +87,13 @@ impl Inspected for MirrorSide {
         let policy = self.cluster.configs_of(&partition.topic, &[CLEANUP]).await?.remove(CLEANUP).unwrap_or_default();
         let offsets = self.cluster.range_of(&partition, End::LastStable).await?;
         let has_expired = offsets.start > 0 && policy != "compact";
-        Ok(Extent { offsets, topic_id: found.id, is_compacted: policy.contains("compact"), has_expired })
+        Ok(Extent {
+            offsets,
+            topic_id: found.id,
+            is_compacted: policy.contains("compact"),
+            has_expired,
+            first_lost: None,
+        })
     }
 
     fn imprints(&self, partition: &Partition, extent: &Extent) -> Imprints {

@@ -1,14 +1,30 @@
 //! A backup's files form a chain in each partition's directory: each names the one before, and the checkpoint names the last.
 
+use std::io::Cursor;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::format::envelope::FileEnd;
+use super::bucket::{Bucket, Entry};
+use crate::format::decompressed;
+use crate::format::envelope::{EnvelopeFramer, FileEnd, FileHeader};
+use crate::model::Problem;
 
 /// No lifecycle rule takes a younger file.
 const SHORTEST_EXPIRY: SignedDuration = SignedDuration::from_hours(24);
 /// Files that were begun together are published within this of one another.
 const PUBLISHING: SignedDuration = SignedDuration::from_hours(1);
+/// More than a compressor's first block.
+const HEADER_FETCH_BYTES: u64 = 256 << 10;
+
+/// `None` if the file has changed, is archived, or has no sound first line. Reading it reports that.
+pub(super) async fn header_of(bucket: &Bucket, entry: &Entry) -> Result<Option<FileHeader>, Problem> {
+    let length = entry.size.min(HEADER_FETCH_BYTES);
+    let Ok(body) = bucket.download(entry, 0..length).await? else { return Ok(None) };
+    let start = bucket.collect(&entry.key, body, length as usize).await?;
+    let opened = decompressed(Box::new(Cursor::new(start))).and_then(|input| EnvelopeFramer::open(input, 0));
+    Ok(opened.ok().map(|(header, _)| header))
+}
 
 /// An entry of the sink's state in a checkpoint, under the directory's key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -70,8 +70,12 @@ pub(super) async fn compare(
                 lot.into_iter().for_each(|record| keys.note(record, |latest| &mut latest.original));
             }
         }
-        let differences =
-            keys.latest.into_values().filter_map(|latest| judge(comparison, latest, (&of_source, of_copy), report));
+        let kept = keys.latest.values().filter(|latest| latest.copied.is_some()).filter_map(|latest| latest.original);
+        let expired_before = if of_copy.has_expired { kept.map(|it| it.offset).min().unwrap_or(i64::MAX) } else { 0 };
+        let differences = keys
+            .latest
+            .into_values()
+            .filter_map(|latest| judge(comparison, latest, (&of_source, expired_before), report));
         if let Some(first) = differences.min_by_key(|it| (it.source_offset.is_none(), it.source_offset, it.copy_offset))
         {
             return Ok(Some(first));
@@ -81,19 +85,21 @@ pub(super) async fn compare(
     Ok(None)
 }
 
+/// The copy's retention explains a key that it lacks only below `expired_before`.
 fn judge(
     comparison: &Comparison<'_>,
     Latest { original, copied }: Latest,
-    (of_source, of_copy): (&Extent, &Extent),
+    (of_source, expired_before): (&Extent, i64),
     report: &mut PartitionReport,
 ) -> Option<Difference> {
     // A key that was last written on the other side is the opposite's to answer for.
     if copied.or(original).is_some_and(|record| record.is_opposites) {
+        report.unchecked += u64::from(original.is_some_and(|record| !record.is_opposites));
         return None;
     }
     let is_in_reach = |record: Imprint| (comparison.start..comparison.checkpoint).contains(&record.offset);
     let is_out_of_reach = match original {
-        Some(original) => !is_in_reach(original) || (copied.is_none() && of_copy.has_expired),
+        Some(original) => !is_in_reach(original) || (copied.is_none() && original.offset < expired_before),
         None => of_source.has_expired,
     };
     // Each side drops a tombstone in its own time.

@@ -3,7 +3,7 @@
 use super::comparison::Comparison;
 use super::report::{Difference, Fault, PartitionReport};
 use crate::model::Problem;
-use crate::ports::Extent;
+use crate::ports::{Extent, Imprint};
 
 pub(super) async fn compare(
     comparison: &Comparison<'_>,
@@ -21,7 +21,12 @@ pub(super) async fn compare(
         let (original, copied) =
             (source.peek().await?, copy.peek().await?.filter(|it| it.offset < comparison.checkpoint));
         let fault = match (original, copied) {
-            (None, None) => return Ok(None),
+            // The source may no longer have what the backup has lost.
+            (None, None) => {
+                return Ok(of_copy
+                    .first_lost
+                    .map(|offset| Fault::Missing.at(Some(Imprint { offset, ..Imprint::default() }), None)));
+            }
             (_, Some(copied)) if copied.offset <= last_offset => Fault::Doubled,
             (_, Some(copied)) if original.is_none_or(|original| copied.offset < original.offset) => {
                 // A backup keeps what the source's retention or compaction has taken.

@@ -83,9 +83,7 @@ pub(crate) async fn verify(
         source: &source,
         copy: copy.as_ref(),
         source_id: entry["topicId"].as_str().unwrap_or(TopicShape::NO_ID),
-        start: origin.bounds["topics"][&*partition.topic]["partitions"][partition.index.to_string()]["start"]
-            .as_i64()
-            .unwrap_or(0),
+        start: start_of(&origin, partition, &entry["topicId"]),
         checkpoint: entry["offset"].as_i64().unwrap_or(0),
         skips: &skips,
         progress,
@@ -105,9 +103,24 @@ async fn stored_state(sink: &AnySink) -> Result<(Origin, Vec<Checkpoint>), Probl
         )
     };
     let origin = sink.look_at_origin().await?.ok_or_else(unbegun)?;
-    let documents = sink.look_at_shards(ShardId::all(origin.shards).collect()).await?.into_iter().flatten();
+    let documents = sink.look_at_shards(ShardId::all(origin.shards).collect()).await?;
+    if let Some(shard) =
+        origin.begun.keys().find(|shard| documents.get(usize::from(shard.0)).is_some_and(Option::is_none))
+    {
+        return Err(Problem::new(
+            ProblemReason::Retrying,
+            format!("shard {shard} has lost its checkpoint, so its partitions cannot be compared"),
+        ));
+    }
+    let documents = documents.into_iter().flatten();
     let damaged = |cause| Problem::new(ProblemReason::Retrying, format!("a checkpoint cannot be read: {cause}"));
     Ok((origin, documents.map(|bytes| Checkpoint::decode(&bytes).map_err(damaged)).collect::<Result<_, _>>()?))
+}
+
+/// Where `startFrom` has put it. A topic that was created again is read from its beginning.
+fn start_of(origin: &Origin, partition: &Partition, topic_id: &Value) -> i64 {
+    let bounds = Some(&origin.bounds["topics"][&*partition.topic]).filter(|bounds| bounds["topicId"] == *topic_id);
+    bounds.and_then(|bounds| bounds["partitions"][partition.index.to_string()]["start"].as_i64()).unwrap_or(0)
 }
 
 /// Just after a reshard, some are only in the origin.

@@ -13,7 +13,13 @@ impl Inspected for Log {
     async fn extent(&self, _partition: &Partition, source_id: &str) -> Result<Extent, Problem> {
         let start = self.0.split_whitespace().take_while(|word| *word == "_").count() as i64;
         let (offsets, is_compacted) = (start..self.0.split_whitespace().count() as i64, self.0.contains('='));
-        Ok(Extent { offsets, topic_id: source_id.to_owned(), is_compacted, has_expired: start > 0 && !is_compacted })
+        Ok(Extent {
+            offsets,
+            topic_id: source_id.to_owned(),
+            is_compacted,
+            has_expired: start > 0 && !is_compacted,
+            first_lost: None,
+        })
     }
 
     fn imprints(&self, _partition: &Partition, extent: &Extent) -> Imprints {

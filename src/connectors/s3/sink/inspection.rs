@@ -10,9 +10,10 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::super::bucket::{Bucket, Entry};
+use super::super::chain::header_of;
 use super::S3Sink;
 use crate::format::decompressed;
-use crate::format::envelope::{EnvelopeFramer, FileHeader, parse_name};
+use crate::format::envelope::{EnvelopeFramer, parse_name};
 use crate::model::{Partition, Problem, ProblemReason, TopicShape};
 use crate::ports::{Extent, FrameError, Imprint, Imprints, Inspected, RecordFramer, imprints_from};
 
@@ -49,10 +50,7 @@ impl Read for Body {
 
 impl Directory {
     /// Opens each file in key order, until `visit` says that it has seen enough. It blocks.
-    fn each_file(
-        &self,
-        mut visit: impl FnMut(u64, FileHeader, EnvelopeFramer) -> Result<bool, FrameError>,
-    ) -> Result<(), Problem> {
+    fn each_file(&self, mut visit: impl FnMut(u64, EnvelopeFramer) -> Result<bool, FrameError>) -> Result<(), Problem> {
         let (runtime, mut token) = (Handle::current(), None);
         loop {
             let page = runtime.block_on(self.bucket.list(&self.prefix, None, token))?;
@@ -65,7 +63,7 @@ impl Directory {
                     decompressed(Box::new(BufReader::new(self.download(&entry, &runtime)?))).map_err(unreadable)?;
                 let (header, framer) = EnvelopeFramer::open(input, self.record_bytes).map_err(unreadable)?;
                 if TopicShape::may_be_same(&header.topic_id, &self.topic_id)
-                    && !visit(generation, header, framer).map_err(unreadable)?
+                    && !visit(generation, framer).map_err(unreadable)?
                 {
                     return Ok(());
                 }
@@ -90,10 +88,10 @@ impl Directory {
         })
     }
 
-    /// What a later generation has written again is left out, as a restore does.
+    /// The offsets that a later generation has written again are left out.
     fn send_all(&self, lots: &mpsc::Sender<Vec<Imprint>>) -> Result<(), Problem> {
         let (mut generation, mut written_before, mut end, mut scratch) = (0, 0, 0, Vec::new());
-        self.each_file(|own_generation, _, mut framer| {
+        self.each_file(|own_generation, mut framer| {
             if std::mem::replace(&mut generation, own_generation) != own_generation {
                 written_before = end;
             }
@@ -127,20 +125,39 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Problem> +
 
 #[async_trait]
 impl Inspected for S3Sink {
-    /// It starts where the file before its first one ended. A compacted topic's files must never expire.
+    /// Follows the files' chain, as a restore does. A compacted topic's files must never expire.
     async fn extent(&self, partition: &Partition, source_id: &str) -> Result<Extent, Problem> {
-        let (directory, mut first) = (self.directory_of(partition, source_id), None);
-        let first =
-            blocking(move || directory.each_file(|_, header, _| Ok(first.replace(header).is_some())).map(|()| first))
-                .await?;
-        let expired = first.filter(|header| !header.is_compacted()).and_then(|header| header.previous);
-        let start = expired.filter(|gone| gone.topic_id == source_id).map_or(0, |gone| gone.end);
-        Ok(Extent {
-            offsets: start..i64::MAX,
-            topic_id: source_id.to_owned(),
-            is_compacted: false,
-            has_expired: start > 0,
-        })
+        let Directory { bucket, prefix, .. } = self.directory_of(partition, source_id);
+        let mut extent = Extent { offsets: 0..i64::MAX, topic_id: source_id.to_owned(), ..Extent::default() };
+        let (mut token, mut last_name) = (None, None::<String>);
+        loop {
+            let page = bucket.list(&prefix, None, token).await?;
+            for entry in &page.entries {
+                let name = entry.key.strip_prefix(&prefix).unwrap_or_default();
+                let Some((_, first_offset)) = parse_name(name) else { continue };
+                let header = header_of(&bucket, entry).await?;
+                let Some(header) = header.filter(|it| TopicShape::may_be_same(&it.topic_id, source_id)) else {
+                    continue;
+                };
+                let (before, is_compacted) = (last_name.replace(name.to_owned()), header.is_compacted());
+                let previous =
+                    header.previous.filter(|it| it.topic_id == header.topic_id && Some(&it.name) != before.as_ref());
+                match previous {
+                    Some(previous) if bucket.head(&format!("{prefix}{}", previous.name)).await?.is_some() => {}
+                    Some(gone) if before.is_none() && !is_compacted => {
+                        (extent.offsets.start, extent.has_expired) = (gone.end.min(first_offset), true);
+                    }
+                    Some(lost) => {
+                        _ = extent.first_lost.get_or_insert(parse_name(&lost.name).map_or(0, |(_, offset)| offset))
+                    }
+                    None => {}
+                }
+            }
+            token = page.next;
+            if token.is_none() {
+                return Ok(extent);
+            }
+        }
     }
 
     fn imprints(&self, partition: &Partition, extent: &Extent) -> Imprints {

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::super::bucket::Entry;
+use super::super::chain::header_of;
 use super::layout::Layout;
 use crate::format::envelope::parse_name;
 use crate::model::{Degradation, DegradedReason, Problem, ShardId};
@@ -26,17 +27,18 @@ pub(super) struct Retention {
     sweeps: Mutex<BTreeMap<String, (Instant, Option<Problem>)>>,
 }
 
+/// A compacted topic's oldest file may have a key's only record.
+fn only_deletes(configs: &BTreeMap<String, String>) -> bool {
+    configs.get("cleanup.policy").is_some_and(|policy| policy.trim() == "delete")
+}
+
 impl Retention {
     pub(super) fn new(layout: &Arc<Layout>, age: Duration) -> Arc<Self> {
         Arc::new(Self { layout: Arc::clone(layout), age, expiring: Mutex::default(), sweeps: Mutex::default() })
     }
 
-    /// A compacted topic's oldest file may have a key's only record.
     pub(super) fn note(&self, supplies: &[Supply]) {
-        let expires = |supply: &&Supply| {
-            let policy = supply.shape.configs.as_ref().ok().and_then(|configs| configs.get("cleanup.policy"));
-            policy.is_some_and(|policy| policy.trim() == "delete")
-        };
+        let expires = |supply: &&Supply| supply.shape.configs.as_ref().is_ok_and(only_deletes);
         *self.expiring.lock() =
             supplies.iter().filter(expires).map(|it| (it.topic.clone(), it.shape.partitions)).collect();
     }
@@ -55,6 +57,10 @@ impl Retention {
                 let Some(file) = previous.replace(entry) else { continue };
                 // A store that gives no time gives 0.
                 if !(1..young).contains(&file.modified_millis) || !self.expiring.lock().contains_key(topic) {
+                    return Ok(());
+                }
+                // The topic may have been compacted when the file was written.
+                if !header_of(bucket, &file).await?.is_some_and(|header| only_deletes(&header.configs)) {
                     return Ok(());
                 }
                 bucket.hide(&file.key).await?;

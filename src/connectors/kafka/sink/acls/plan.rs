@@ -31,6 +31,13 @@ pub(super) fn wanted(rules: &[Rule], copied: &[Copied], copies_writing: bool) ->
     wanted
 }
 
+/// Those on what is no longer copied. Its records are still there, and the source has not lifted them.
+pub(super) fn lasting_denials(ledger: &Ledger, copied: &[Copied]) -> Vec<Acl> {
+    let names = BTreeSet::from_iter(copied.iter().map(|(resource, _, target)| (*resource, target)));
+    let is_left_behind = |acl: &&Acl| !acl.allows && !names.contains(&(acl.resource, &acl.name));
+    ledger.iter().filter(|(_, is_own)| **is_own).map(|(acl, _)| acl).filter(is_left_behind).cloned().collect()
+}
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Plan {
     /// To enter in the ledger first, so that a crash leaves no ACL that nobody answers for.
@@ -87,6 +94,14 @@ mod tests {
         assert_eq!([of("ord", false, Operation::READ, false), of("orders", false, WRITE, false)], [[0; 0]; 2]);
         assert_eq!(of("orders", false, Operation::ALL, false), [3, 8, 10]);
         assert_eq!([of("orders", false, Operation::ALL, true), of("orders", false, WRITE, true)], [[2], [4]]);
+    }
+
+    #[test]
+    fn a_denial_outlasts_the_mirroring_of_its_topic() {
+        let denial = Acl { allows: false, ..acl("dr.orders", Operation::READ) };
+        let ledger = Ledger::from([(denial.clone(), true), (acl("dr.orders", Operation::READ), true)]);
+        assert_eq!(lasting_denials(&ledger, &[(Resource::Topic, "orders".into(), "dr.orders".into())]), []);
+        assert_eq!(lasting_denials(&ledger, &[]), [denial]);
     }
 
     #[test]

@@ -1,38 +1,25 @@
 //! Lists one partition's pinned files, in the order in which a merge needs them.
 
 use std::collections::BTreeMap;
-use std::io::Cursor;
 use std::sync::Arc;
 
 use futures::future::ready;
 use futures::stream::{self, BoxStream, StreamExt};
 
-use super::super::super::bucket::{Bucket, Entry};
+use super::super::super::bucket::Entry;
+use super::super::super::chain::header_of;
 use super::super::catalog::persist;
 use super::super::download::Network;
 use super::merge::{Rank, Sweep};
 use super::{Pin, directory_and_name};
-use crate::format::decompressed;
-use crate::format::envelope::{EnvelopeFramer, FileHeader, parse_name};
-use crate::model::Problem;
+use crate::format::envelope::{FileHeader, parse_name};
 
-/// More than a compressor's first block.
-const HEADER_FETCH_BYTES: u64 = 256 << 10;
 const CONCURRENT_HEADERS: usize = 8;
 /// Files that are out of order are sorted this many at a time, with a listing for each lot.
 const SORTED_AT_ONCE: usize = 4096;
 
 pub(super) fn name_of(key: &str) -> &str {
     directory_and_name(key).1
-}
-
-/// `None` if the file has changed, is archived, or has no sound first line. Reading it reports that.
-pub(super) async fn header_of(bucket: &Bucket, entry: &Entry) -> Result<Option<FileHeader>, Problem> {
-    let length = entry.size.min(HEADER_FETCH_BYTES);
-    let Ok(body) = bucket.download(entry, 0..length).await? else { return Ok(None) };
-    let start = bucket.collect(&entry.key, body, length as usize).await?;
-    let opened = decompressed(Box::new(Cursor::new(start))).and_then(|input| EnvelopeFramer::open(input, 0));
-    Ok(opened.ok().map(|(header, _)| header))
 }
 
 /// One directory's files.

@@ -15,12 +15,12 @@ use tracing::info;
 
 use super::super::super::bucket::Entry;
 use super::super::super::chain::Chain;
+use super::super::super::chain::header_of;
 use super::super::super::coverage::{NOTE_NAME, Note};
 use super::super::super::sink::protocol::{MANIFEST_NAME, Manifest, PendingFile};
 use super::super::super::store::ObjectStore;
 use super::super::catalog::{Catalog, Trouble, persist, topic_of};
 use super::super::slices::Slicing;
-use super::files::header_of;
 use super::moment::Moment;
 use super::{End, Pin, directory_and_name};
 use crate::api::{S3SourceSpec, STATE_DIRECTORY, as_directory};
