@@ -17,7 +17,7 @@ from .page import Command, Interrupt, PageError, Save
 
 POLL_SECONDS = 0.5
 # Commands that change nothing, so that they can be repeated until the pipeline has caught up.
-READS_ONLY = re.compile(r"kubectl (get|penstock status) |kcat .*-[CL] |aws s3 cp .*--recursive s3://")
+READS_ONLY = re.compile(r"kubectl (get|penstock status) |kcat .*-[CL] |aws s3 cp .*--recursive s3://|python3 query\.py")
 # The lab's SCRAM user, for the pages that log in.
 LOGIN = {"KAFKA_USER": "scram", "KAFKA_PASSWORD": "scram-512-secret"}
 
