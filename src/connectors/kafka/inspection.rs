@@ -79,9 +79,8 @@ impl Inspected for MirrorSide {
     /// A partition that does not exist has no records.
     async fn extent(&self, partition: &Partition, _source_id: &str) -> Result<Extent, Problem> {
         let partition = self.own(partition);
-        let has_it =
-            |found: &super::cluster::Description| usize::try_from(partition.index).is_ok_and(|it| it < found.led.len());
-        let Some(found) = self.cluster.describe_one(&partition.topic).await?.filter(has_it) else {
+        let found = self.cluster.describe_one(&partition.topic).await?;
+        let Some(found) = found.filter(|found| found.has_partition(partition.index)) else {
             return Ok(Extent::default());
         };
         let policy = self.cluster.configs_of(&partition.topic, &[CLEANUP]).await?.remove(CLEANUP).unwrap_or_default();

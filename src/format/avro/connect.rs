@@ -7,7 +7,7 @@ use super::schema::Kind;
 use crate::model::DECIMAL_DIGITS;
 use crate::model::TimeUnit::{Micros, Millis, Nanos};
 
-pub(super) const TIME_IN_TEXT: &str = "io.debezium.time.ZonedTimestamp";
+pub(crate) const TIME_IN_TEXT: &str = "io.debezium.time.ZonedTimestamp";
 pub(super) const SCALED_DIGITS: &str = "io.debezium.data.VariableScaleDecimal";
 const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 

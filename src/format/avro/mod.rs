@@ -8,7 +8,7 @@ mod container;
 mod data;
 mod schema;
 
-pub(crate) use connect::{connect_decimal, connect_temporal};
+pub(crate) use connect::{TIME_IN_TEXT, connect_decimal, connect_temporal};
 pub(super) use container::AvroFramer;
 pub(crate) use data::{DURATION_PARTS, Data, Item, TYPE_FIELD};
 pub(crate) use schema::{Branch, Dialect, Kind, Schema, TypeId, full_name};

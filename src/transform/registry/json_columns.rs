@@ -8,7 +8,7 @@ use vrl::value::Value;
 use super::super::verbatim::Verbatim;
 use super::avro::decimal_column;
 use super::{ColumnCount, DEEPEST_STRUCT, Use, timestamp_column};
-use crate::format::avro::{connect_decimal, connect_temporal};
+use crate::format::avro::{TIME_IN_TEXT, connect_decimal, connect_temporal};
 use crate::format::{Scalar, Temporal};
 use crate::model::{Column, ColumnType};
 
@@ -87,7 +87,7 @@ impl<'a> Walk<'a> {
             ["number"] => (schema.as_object().and_then(|it| connect_decimal(title, it)))
                 .map_or(ColumnType::Double, |(precision, scale)| decimal_column(precision, scale)),
             ["string"] => match (schema["format"].as_str(), title) {
-                (Some("date-time"), _) | (_, "io.debezium.time.ZonedTimestamp") => timestamp_column(false),
+                (Some("date-time"), _) | (_, TIME_IN_TEXT) => timestamp_column(false),
                 (Some("date"), _) => ColumnType::Date,
                 _ => ColumnType::String,
             },

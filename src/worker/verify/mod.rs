@@ -20,7 +20,7 @@ use self::comparison::Comparison;
 pub(crate) use self::comparison::Progress;
 pub(crate) use self::report::{Fault, Method, PartitionReport, Verification};
 use super::assemble::{AnySink, sink};
-use crate::api::{FileFormat, Partitioning, PipelineSpec, Revision, Secrets};
+use crate::api::{Partitioning, PipelineSpec, Revision, S3SinkSpec, Secrets};
 use crate::connectors::kafka::MirrorSide;
 use crate::model::{Checkpoint, Origin, Partition, Problem, ProblemReason, ShardId, Stored, TopicShape};
 use crate::ports::Inspected;
@@ -41,7 +41,7 @@ fn why_not(spec: &PipelineSpec) -> Option<&'static str> {
         return Some("it transforms or decodes its records, so they are meant to differ from the source's");
     }
     let Some(sink) = &spec.sink.kafka else {
-        let is_backup = spec.sink.s3.as_ref().is_some_and(|sink| sink.format == Some(FileFormat::Envelope));
+        let is_backup = spec.sink.s3.as_ref().is_some_and(S3SinkSpec::is_envelope);
         return (!is_backup)
             .then_some("its sink is neither Kafka nor files of format Envelope, and so does not keep whole records");
     };

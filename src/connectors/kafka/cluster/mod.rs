@@ -48,6 +48,12 @@ pub(super) struct Description {
     pub(super) replicas: usize,
 }
 
+impl Description {
+    pub(super) fn has_partition(&self, index: i32) -> bool {
+        usize::try_from(index).is_ok_and(|index| index < self.led.len())
+    }
+}
+
 pub(super) struct Cluster {
     pub(super) settings: ClientSettings,
     /// What a new topic gets unless it says otherwise, once that has been asked.

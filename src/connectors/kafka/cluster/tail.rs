@@ -21,8 +21,7 @@ impl<T: Default> Tail<T> {
         take: impl Fn(&mut T, Record<'_>),
     ) -> Result<&mut T, Problem> {
         let found = cluster.describe_one(&partition.topic).await?;
-        let Some(found) = found.filter(|found| usize::try_from(partition.index).is_ok_and(|it| it < found.led.len()))
-        else {
+        let Some(found) = found.filter(|found| found.has_partition(partition.index)) else {
             *self = Self::default();
             return Ok(&mut self.sum);
         };

@@ -67,7 +67,7 @@ impl Catalog for Tables {
     async fn append(&self, table: &Self::Base, shard: ShardId, append: &Append) -> Result<(), Problem> {
         let storage = &self.named(&table.name).storage;
         let entries = Vec::from_iter(append.files.iter().cloned().map(Entry::added));
-        let kept = snapshots::manifests(table, storage, table.metadata.current_snapshot().map(Arc::as_ref));
+        let kept = snapshots::current_manifests(table, storage);
         let (kept, mut change) = tokio::try_join!(kept, Change::write(Operation::Append, &entries, table, storage))?;
         let placed = PlacedMark {
             mark: append.mark.clone(),

@@ -11,10 +11,11 @@ use iceberg::spec::{
     DataContentType, DataFile, DataFileBuilder, DataFileFormat, Datum, Literal, PrimitiveLiteral, PrimitiveType,
     Schema, StructType,
 };
-use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::arrays::id_of;
 
 /// Iceberg's own defaults.
 const COLUMNS_WITH_BOUNDS: usize = 100;
@@ -86,7 +87,7 @@ impl TableFile {
                 }
                 _ => continue,
             };
-            if let Some(id) = field.metadata().get(PARQUET_FIELD_ID_META_KEY).and_then(|id| id.parse().ok()) {
+            if let Some(id) = id_of(field).and_then(|id| id.parse().ok()) {
                 *self.nans.entry(id).or_default() += count as u64;
             }
         }

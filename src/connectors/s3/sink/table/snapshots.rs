@@ -61,6 +61,19 @@ pub(super) async fn manifests(
     })
 }
 
+pub(super) async fn current_manifests(table: &LoadedTable, storage: &Storage) -> Result<Vec<ManifestFile>, Problem> {
+    manifests(table, storage, table.metadata.current_snapshot().map(AsRef::as_ref)).await
+}
+
+/// Those of the files that are in the table.
+pub(super) async fn live_entries(
+    table: &LoadedTable,
+    storage: &Storage,
+    manifest: &ManifestFile,
+) -> Result<impl Iterator<Item = Entry> + use<>, Problem> {
+    Ok(entries(table, storage, manifest).await?.into_iter().filter(|entry| entry.status != ManifestStatus::Deleted))
+}
+
 /// With all that they inherit from the manifest.
 pub(super) async fn entries(
     table: &LoadedTable,

@@ -7,7 +7,7 @@ use iceberg::spec::{ManifestContentType, ManifestFile, ManifestStatus, Snapshot,
 use serde_json::json;
 
 use super::super::loaded::LoadedTable;
-use super::super::snapshots::{entries, has_live_files, manifests};
+use super::super::snapshots::{entries, has_live_files, live_entries, manifests};
 use super::super::storage::Storage;
 use super::super::tables::{KnownTable, Tables};
 use crate::model::Problem;
@@ -127,11 +127,7 @@ async fn unneeded_files(
     for (location, manifest) in &needed {
         metadata.remove(location);
         if !data.is_empty() && manifest.content == ManifestContentType::Data && has_live_files(manifest) {
-            let live = entries(table, storage, manifest)
-                .await?
-                .into_iter()
-                .filter(|entry| entry.status != ManifestStatus::Deleted);
-            live.for_each(|entry| _ = data.remove(&entry.file.location));
+            live_entries(table, storage, manifest).await?.for_each(|entry| _ = data.remove(&entry.file.location));
         }
     }
     table.metadata.snapshots().for_each(|snapshot| _ = metadata.remove(snapshot.manifest_list()));

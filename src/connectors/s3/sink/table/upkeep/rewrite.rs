@@ -9,7 +9,7 @@ use tracing::debug;
 use super::super::super::layout::Layout;
 use super::super::loaded::LoadedTable;
 use super::super::protocol::Catalog;
-use super::super::snapshots::{self, Change, Entry, has_live_files};
+use super::super::snapshots::{Change, Entry, current_manifests, has_live_files, live_entries};
 use super::super::tables::{KnownTable, Tables};
 use super::compaction;
 use crate::model::Problem;
@@ -27,18 +27,14 @@ pub(super) async fn rewrite(
     table: &Arc<LoadedTable>,
     sizes: &Layout,
 ) -> Result<(), Problem> {
-    let all = current_manifests(table, known).await?;
+    let all = current_manifests(table, &known.storage).await?;
     let merged = choose(table, &all);
     if merged.is_empty() {
         return Ok(());
     }
     let mut entries = Vec::new();
     for manifest in &merged {
-        let live = snapshots::entries(table, &known.storage, manifest)
-            .await?
-            .into_iter()
-            .filter(|entry| entry.status != ManifestStatus::Deleted);
-        entries.extend(live);
+        entries.extend(live_entries(table, &known.storage, manifest).await?);
     }
     entries.iter_mut().for_each(|entry| entry.status = ManifestStatus::Existing);
     let (mut joined, mut failure) = (Vec::new(), None);
@@ -65,10 +61,6 @@ pub(super) async fn rewrite(
         }
     }
     failure.map_or(Ok(()), Err)
-}
-
-async fn current_manifests(table: &LoadedTable, known: &KnownTable) -> Result<Vec<ManifestFile>, Problem> {
-    snapshots::manifests(table, &known.storage, table.metadata.current_snapshot().map(Arc::as_ref)).await
 }
 
 /// Delete files apply to no data file with a higher sequence number than this.
@@ -119,7 +111,7 @@ async fn commit(
             now.id() == basis.id() && now.metadata.format_version() == basis.metadata.format_version()
         };
         let Some(table) = tables.load(known).await?.filter(is_the_same) else { return Ok(outcome) };
-        let mut kept = current_manifests(&table, known).await?;
+        let mut kept = current_manifests(&table, &known.storage).await?;
         let has_new_deletes = oldest_joined.is_some() && latest_deletes(&kept) >= oldest_joined;
         if kept.extract_if(.., |manifest| replaced.contains(manifest.manifest_path.as_str())).count() < replaced.len()
             || has_new_deletes
