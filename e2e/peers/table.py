@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow
 from pyiceberg.catalog.rest import RestCatalog
-from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.exceptions import CommitFailedException, ValidationException
 from pyiceberg.table import Table
 
 MOST_ATTEMPTS = 50
@@ -22,8 +22,8 @@ def append(table: Table, rows: list[dict[str, Any]]) -> None:
     for attempts_left in reversed(range(MOST_ATTEMPTS)):
         try:
             return table.refresh().append(pyarrow.Table.from_pylist(rows, table.schema().as_arrow()))
-        # Another engine may expire the snapshot that an attempt builds on.
-        except (CommitFailedException, FileNotFoundError):
+        # Another engine may expire the snapshot that an attempt, or its retry by PyIceberg, builds on.
+        except (CommitFailedException, ValidationException, FileNotFoundError):
             if not attempts_left:
                 raise
 
