@@ -20,6 +20,7 @@ mod net;
 mod operator;
 pub mod ports;
 pub mod runtime;
+mod schemas;
 #[cfg(test)]
 mod simulation;
 pub mod telemetry;

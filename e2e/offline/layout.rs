@@ -10,6 +10,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("format", &["model", "api", "ports"]),
     ("net", &["model", "api"]),
     ("connectors", &["model", "api", "ports", "format", "net"]),
+    ("schemas", &["model", "api", "ports", "format", "net"]),
     ("import", &["model", "api"]),
     ("runtime", &["model", "ports"]),
     ("transform", &["model", "api", "ports", "format", "net"]),

@@ -1,7 +1,7 @@
 """Decodes keys or values with Confluent's deserializers, knowing only what the registry says.
 
-Standard input has {"type", "topic", "part", "encoded"}, with each in base64. Standard output gets them as JSON, with text for
-the values that JSON lacks.
+Standard input has {"type", "topic", "part", "encoded"}, with each in base64, and perhaps another registry's "url".
+Standard output gets them as JSON, with text for the values that JSON lacks.
 """
 
 import base64
@@ -62,7 +62,7 @@ def protobuf(registry: SchemaRegistryClient, first: bytes) -> Decoder:
 def main() -> None:
     request = json.load(sys.stdin)
     encoded = [base64.b64decode(text) for text in request["encoded"]]
-    registry = SchemaRegistryClient({"url": os.environ["REGISTRY_URL"]})
+    registry = SchemaRegistryClient({"url": request.get("url") or os.environ["REGISTRY_URL"]})
     decode = {"AVRO": avro, "JSON": json_schema, "PROTOBUF": protobuf}[request["type"]](registry, encoded[0])
     context = SerializationContext(request["topic"], MessageField(request["part"]))
     json.dump([decode(each, context) for each in encoded], sys.stdout, default=str)

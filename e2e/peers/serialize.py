@@ -1,7 +1,7 @@
 """Encodes values with Confluent's serializers, which also register their schemas.
 
 Standard input has {"type", "topic", "part", "files", "values"} and, for Protobuf, "message". `files` maps names to schemas, and
-the last may refer to the others. Standard output gets each encoded value in base64.
+the last may refer to the others. "url" names another registry than the lab's. Standard output gets each encoded value in base64.
 """
 
 import base64
@@ -83,7 +83,7 @@ def protobuf(registry: SchemaRegistryClient, request: dict[str, Any]) -> Encoder
 
 def main() -> None:
     request = json.load(sys.stdin, object_hook=typed)
-    registry = SchemaRegistryClient({"url": os.environ["REGISTRY_URL"]})
+    registry = SchemaRegistryClient({"url": request.get("url") or os.environ["REGISTRY_URL"]})
     encode = {"AVRO": avro, "JSON": json_schema, "PROTOBUF": protobuf}[request["type"]](registry, request)
     context = SerializationContext(request["topic"], MessageField(request["part"]))
     json.dump([base64.b64encode(encode(value, context)).decode() for value in request["values"]], sys.stdout)

@@ -13,6 +13,7 @@ mod import;
 mod kafka;
 mod reshard;
 mod s3;
+mod schemas;
 mod shape;
 mod support;
 mod tables;

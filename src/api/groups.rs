@@ -51,6 +51,26 @@ impl GroupSelection {
     }
 }
 
+/// The groups of a backup or a restore.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct GroupNames(Vec<(String, Regex)>);
+
+impl GroupNames {
+    pub(crate) fn new(entries: &[String]) -> Result<Self, regex::Error> {
+        entries.iter().map(|entry| Ok((entry.clone(), whole_name(entry)?))).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(crate) fn includes(&self, group: &str) -> bool {
+        self.0.iter().any(|(name, pattern)| name == group || pattern.is_match(group))
+    }
+
+    /// The first entry that stands for none of these.
+    pub(crate) fn unmatched(&self, groups: &BTreeSet<&str>) -> Option<&str> {
+        let matches = |(name, pattern): &&(String, Regex)| groups.iter().any(|it| it == name || pattern.is_match(it));
+        self.0.iter().find(|entry| !matches(entry)).map(|(name, _)| name.as_str())
+    }
+}
+
 impl SyncGroups {
     /// How often the source's offsets are read.
     pub(crate) fn interval(&self) -> Duration {

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    FileFormat, IcebergSinkSpec, KafkaSinkSpec, MetadataField, ParquetOptions, PartitionTerm, PayloadFormat,
-    PipelineSpec, S3SinkSpec, SchemaRegistry, TimeFrom, UnknownFields,
+    Backup, FileFormat, IcebergSinkSpec, KafkaSinkSpec, MetadataField, ParquetOptions, PartitionTerm, PayloadFormat,
+    PipelineSpec, Restore, S3SinkSpec, SchemaRegistry, TimeFrom, UnknownFields,
 };
 
 /// How a key or a value is written.
@@ -98,7 +98,8 @@ impl Intake {
     }
 
     fn of_topics(sink: &KafkaSinkSpec) -> Self {
-        let registry = sink.schema_registry.clone().map(|registry| RegistryIntake {
+        let encodes = sink.key.is_some() || sink.value.is_some();
+        let registry = sink.schema_registry.clone().filter(|_| encodes).map(|registry| RegistryIntake {
             key: sink.key.clone(),
             value: sink.value.clone(),
             registry,
@@ -153,11 +154,27 @@ impl Intake {
 }
 
 impl PipelineSpec {
-    /// Whether several Kafka topics may go to one.
+    /// Whether several topics may go to one.
     pub(crate) fn shares_a_target(&self) -> bool {
-        self.source.kafka.as_ref().zip(self.sink.kafka.as_ref()).is_some_and(|(source, sink)| {
-            !sink.topic().contains("{topic}") && source.topics.as_ref().is_none_or(|topics| topics.len() != 1)
-        })
+        let listed = match &self.source.kafka {
+            Some(source) => source.topics.as_ref(),
+            None => self.restore().and_then(|restore| restore.topics.as_ref()),
+        };
+        let has_one_name = self.sink.kafka.as_ref().is_some_and(|sink| !sink.topic().contains("{topic}"));
+        has_one_name && listed.is_none_or(|topics| topics.len() != 1)
+    }
+
+    pub(crate) fn is_bounded(&self) -> bool {
+        let stops = self.source.kafka.as_ref().is_some_and(|source| source.stop_at.is_some());
+        stops || self.source.s3.as_ref().is_some_and(|source| source.watch.is_none())
+    }
+
+    pub(crate) fn restore(&self) -> Option<&Restore> {
+        self.source.s3.as_ref()?.restore.as_ref()
+    }
+
+    pub(crate) fn backup(&self) -> Option<&Backup> {
+        self.sink.s3.as_ref()?.backup.as_ref()
     }
 
     /// Whether a Kafka source's records reach the sink with the bytes that they have.
@@ -170,9 +187,12 @@ impl PipelineSpec {
 
     pub(crate) fn intake(&self) -> Intake {
         let sink = self.sink_for_worker();
+        let moves_groups = self.restore().is_some_and(|restore| !restore.groups.is_empty());
+        let fixed_topic = moves_groups.then_some("but spec.source.s3.restore.groups needs one target for each topic");
         sink.kafka
             .as_ref()
             .map(Intake::of_topics)
+            .map(|intake| Intake { fixed_topic: intake.fixed_topic.or(fixed_topic), ..intake })
             .or(sink.s3.map(Intake::of_files))
             .or(sink.iceberg.map(Intake::of_tables))
             .unwrap_or_default()

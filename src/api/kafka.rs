@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::units::scalar_map;
-use super::{OutputSpec, PayloadSpec, Sasl, SchemaRegistry, Secret, SyncAcls, SyncGroups, TextValue, fixed, one_of};
+use super::{
+    OutputSpec, PayloadSpec, Sasl, SchemaRegistry, Secret, SyncAcls, SyncGroups, SyncSchemas, TextValue, fixed, one_of,
+};
 
 /// Where a cluster keeps which Pipeline writes which of its topics.
 pub(crate) const LINEAGE_TOPIC: &str = "penstock.lineage";
@@ -95,7 +97,7 @@ kafka_section! {
         /// How values are encoded. Default: `Json` if a transform or the sink needs fields, or else `Bytes`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub value: Option<PayloadSpec>,
-        /// The registry of format `Registry`.
+        /// The registry of format `Registry`, `syncSchemas` and `backup.schemas`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub schema_registry: Option<SchemaRegistry>,
     }
@@ -136,7 +138,7 @@ kafka_section! {
         /// Encodes values with a schema. Default: they keep their bytes, or become JSON if they are decoded.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub value: Option<OutputSpec>,
-        /// The registry of `key` and `value`.
+        /// The registry of `key` and `value`, or the one that `syncSchemas` writes.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub schema_registry: Option<SchemaRegistry>,
         /// Keeps consumer groups' offsets on the target in step with the source's, so that consumers can fail over.
@@ -145,6 +147,9 @@ kafka_section! {
         /// Keeps the ACLs of the targets and of the synced groups in step with the source's.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub sync_acls: Option<SyncAcls>,
+        /// Copies the topics' schemas to `schemaRegistry`, with their ids, from the source's registry or from a backup.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub sync_schemas: Option<SyncSchemas>,
         /// The id of the Pipeline that mirrors the same topics the other way, and that names this one. Neither copies what the
         /// other has written. Once that one has run, it cannot be changed or removed until that is purged.
         #[serde(skip_serializing_if = "Option::is_none")]

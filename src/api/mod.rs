@@ -18,6 +18,7 @@ mod pod;
 mod revision;
 mod s3;
 mod sasl;
+mod schemas;
 mod shape;
 mod status;
 mod units;
@@ -28,7 +29,7 @@ pub use acls::SyncAcls;
 pub use backup::Backup;
 pub use control::{AutoscaleSpec, DataLossAction, OnDataLoss, RecoverSpec, RewindSpec};
 pub use csv::{CsvOptions, DecimalMark};
-pub(crate) use groups::GroupSelection;
+pub(crate) use groups::{GroupNames, GroupSelection};
 pub use groups::{GroupStatus, SyncGroups, SyncGroupsStatus};
 pub use iceberg::{CatalogSpec, IcebergSinkSpec, OAuthClient, SigV4, Upkeep};
 pub(crate) use intake::{Encoding, Intake, RegistryIntake};
@@ -54,6 +55,7 @@ pub use s3::{
 };
 pub(crate) use s3::{S3Connection, STATE_DIRECTORY, glob_set};
 pub use sasl::{Sasl, SaslMechanism};
+pub use schemas::SyncSchemas;
 pub(crate) use shape::Payloads;
 pub use shape::{
     BadRecordAction, ColumnSpec, EpochUnit, LetterContent, MetadataField, OnBadRecord, ParquetOptions, PayloadFormat,

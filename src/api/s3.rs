@@ -259,6 +259,10 @@ pub struct Restore {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub until: Option<Timestamp>,
+    /// Puts these groups of `backup.groups` at their next record. Each entry is a name or a regular expression for a whole name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1000), inner(length(min = 1, max = 249)))]
+    pub groups: Vec<String>,
     /// Whether to take what the backup has, instead of waiting for `until` and for unpublished files. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow_partial: Option<bool>,

@@ -255,10 +255,11 @@ impl PipelineSpec {
         };
         let is_text = self.source.s3.as_ref().is_some_and(|source| source.format == Some(FileFormat::Lines));
         let is_json = !is_text && (self.transform.is_some() || self.intake().needs_fields());
+        let decodes = [key, value].iter().flatten().any(|part| part.format == PayloadFormat::Registry);
         Payloads {
             key: key.map_or(PayloadFormat::Bytes, |key| key.format),
             value: value.map_or(if is_json { PayloadFormat::Json } else { PayloadFormat::Bytes }, |value| value.format),
-            registry,
+            registry: registry.filter(|_| decodes || self.schema_option().is_none()),
         }
     }
 

@@ -6,6 +6,7 @@ mod groups;
 mod iceberg;
 mod s3;
 mod sasl;
+mod schemas;
 mod shape;
 mod two_way;
 
@@ -195,6 +196,8 @@ pub fn validate(spec: &PipelineSpec, id: &str) -> Result<(), Invalid> {
     shape::check(spec, id, &mut found);
     groups::check(spec, id, &mut found);
     groups::check_acls(spec, &mut found);
+    groups::check_backups(spec, &mut found);
+    schemas::check(spec, &mut found);
     two_way::check(spec, id, &mut found);
     control::check(spec, &mut found);
     Invalid::of(found.0)

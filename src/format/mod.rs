@@ -13,6 +13,7 @@ mod names;
 mod open;
 pub(crate) mod parquet;
 mod scalars;
+pub(crate) mod schema_id;
 #[cfg(test)]
 mod tests;
 mod text;

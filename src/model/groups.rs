@@ -97,3 +97,16 @@ pub(crate) struct Translation {
     /// Whether it also reads nothing again.
     pub(crate) exact: bool,
 }
+
+/// What one group has committed in one topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct GroupOffsets {
+    pub(crate) group: String,
+    pub(crate) topic: String,
+    pub(crate) topic_id: String,
+    /// These two are by partition.
+    pub(crate) offsets: BTreeMap<i32, i64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) metadata: BTreeMap<i32, String>,
+}

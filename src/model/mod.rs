@@ -12,6 +12,7 @@ mod output;
 mod record;
 mod remedy;
 mod result;
+mod schemas;
 mod shard_map;
 mod stored;
 mod table;
@@ -28,7 +29,7 @@ pub use grant::{
     Steering, TimedResult,
 };
 pub(crate) use grant::{GrantUpdate, PROTOCOL_VERSION};
-pub(crate) use groups::Translation;
+pub(crate) use groups::{GroupOffsets, Translation};
 pub use groups::{GroupReport, GroupState, GroupsReport};
 pub use ids::{GrantId, Partition, ShardId, shard_of_key, shard_of_partition};
 pub(crate) use lineage::{Author, Feed, Link, Links, Place, WrittenTarget, WrittenTargets};
@@ -38,6 +39,7 @@ pub use output::{BadRecordPolicy, DeadLetter, Output, Rows, SourceObject};
 pub use record::{Header, Record, TopicShape, Watermarks};
 pub use remedy::{Remedies, Skip, Skipped};
 pub use result::{CheckpointResult, FailureDisposition};
+pub(crate) use schemas::{Schema, SchemaId, SchemaReference, SubjectVersion};
 pub(crate) use shard_map::{Inheritance, MOST_SHARDS, ShardMap, Slice, slice_name};
 pub use shard_map::{Reshard, ReshardFailure};
 pub use stored::SinkState;

@@ -119,7 +119,7 @@ impl Incident {
     ) -> Self {
         let id = short_digest(format!("{shard}/{reason:?}/{occasion}"));
         let actions = match reason {
-            IncidentReason::CommitInDoubt => vec![],
+            IncidentReason::CommitInDoubt | IncidentReason::SchemaConflict => vec![],
             IncidentReason::CheckpointUnreadable | IncidentReason::CheckpointMissing => vec![Action::Reset],
             IncidentReason::OwnedElsewhere => vec![Action::Reclaim],
             IncidentReason::TargetChanged => vec![Action::Reset, Action::Skip],
@@ -157,6 +157,8 @@ pub enum IncidentReason {
     LoopDetected,
     /// The records of the Pipeline that `reverseOf` names cannot all be told from others.
     OppositeUnknown,
+    /// A record's schema cannot have the same id where the record is going.
+    SchemaConflict,
     /// A record cannot be read or written.
     BadRecord,
     /// An object is in a storage class that cannot be read without a restore.
@@ -174,13 +176,14 @@ pub enum IncidentReason {
 }
 
 impl IncidentReason {
-    pub(crate) const ALL: [Self; 13] = [
+    pub(crate) const ALL: [Self; 14] = [
         Self::DataLost,
         Self::SourceChanged,
         Self::TargetChanged,
         Self::TargetInUse,
         Self::LoopDetected,
         Self::OppositeUnknown,
+        Self::SchemaConflict,
         Self::BadRecord,
         Self::ObjectArchived,
         Self::CheckpointUnreadable,
@@ -224,7 +227,7 @@ pub enum DegradedReason {
     StateAtRisk,
     /// The number of shards could not be changed.
     ReshardFailed,
-    /// Consumer groups or ACLs are not following.
+    /// Consumer groups, ACLs or schemas are not following.
     SyncFailing,
     /// A table is not partitioned as the spec says, or its upkeep fails.
     TableNeedsCare,

@@ -3,6 +3,7 @@
 pub(crate) mod aws;
 mod http;
 pub(crate) mod oauth;
+pub(crate) mod registry;
 mod url;
 
 pub(crate) use http::Http;

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use futures::future::{BoxFuture, FutureExt};
 
 use super::{BatchTerms, InheritedState, RecordError, SealedBatch, SegmentChanges};
-use crate::model::{DeadLetter, Output, Partition, Problem, ProblemReason, Record, Rows, SinkState, Skipped};
+use crate::model::{DeadLetter, Incident, Output, Partition, Problem, ProblemReason, Record, Rows, SinkState, Skipped};
 
 /// Writes one slot's output. It is dropped after any failure, never reused, and what it had not committed is lost.
 #[async_trait]
@@ -131,6 +131,8 @@ pub enum WriteError {
     BadRecord(RecordError),
     /// As `BadRecord`, but it may take the record at this offset later. The problem is why not now.
     Later(i64, Option<Problem>),
+    /// As `Later`, but the lane stops with this incident, whatever the policy for bad records.
+    Held(i64, Box<Incident>),
     /// The transaction is lost.
     Failed(Problem, Option<Refusal>),
 }
@@ -150,6 +152,7 @@ impl WriteError {
                 problem.unwrap_or_else(|| Problem::new(ProblemReason::Retrying, format!("offset {offset} must wait"))),
                 None,
             ),
+            Self::Held(_, incident) => (Problem::new(ProblemReason::Retrying, incident.message), None),
             Self::BadRecord(record) => (Problem::new(ProblemReason::Retrying, record.to_string()), None),
         }
     }

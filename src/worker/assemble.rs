@@ -5,12 +5,15 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 
 use crate::api::{PipelineSpec, Revision, Secrets, USUAL_SHARDS};
-use crate::connectors::kafka::{self, KafkaSink, KafkaSource};
-use crate::connectors::s3::{IcebergSink, S3Sink, S3Source};
+use crate::connectors::kafka::{self, KafkaSink, KafkaSource, SourceGroups};
+use crate::connectors::s3::{BackedUpSchemas, IcebergSink, S3Sink, S3Source};
 use crate::connectors::stdout::StdoutSink;
 use crate::model::{Problem, ProblemReason};
-use crate::ports::{AllShards, Coordinator, Sink, SinkSettings, Source, Transform};
+use crate::ports::{
+    AllShards, Bookmarks, Coordinator, SchemaSource, SchemaStore, Sink, SinkSettings, Source, Transform,
+};
 use crate::runtime::{Limits, Monitor, Outcome, PipelineBuilder, ReadOnlySink};
+use crate::schemas::{Copier, GatedSink, Naming, Registry};
 use crate::transform::{Shaper, sets_timestamps, sink_columns};
 
 /// The checks that need a connector's library, but no server and no secret.
@@ -27,12 +30,25 @@ pub(crate) async fn run_pipeline(
     shutdown: impl Future<Output = ()>,
 ) -> Result<Outcome, Problem> {
     let kafka = kafka_source(revision, secrets)?;
-    let sink = sink(revision, kafka.as_ref(), secrets)?.shared();
+    let bookmarks = revision.spec.restore().is_some_and(|restore| !restore.groups.is_empty()).then(Arc::default);
+    let any = sink(revision, kafka.as_ref(), secrets)?;
+    if let (AnySink::Kafka(sink), Some(bookmarks)) = (&any, &bookmarks) {
+        sink.place_groups(bookmarks);
+    }
+    let sink: Arc<dyn Sink> = match schema_copier(revision, &any, secrets)?.filter(|_| !revision.spec.suspend) {
+        Some(copier) => Arc::new(GatedSink {
+            sink: any.shared(),
+            copier,
+            open_batch: kafka::visit_records,
+            is_bounded: revision.spec.is_bounded(),
+        }),
+        None => any.shared(),
+    };
     let sink = if revision.spectates { Arc::new(ReadOnlySink::new(sink)) } else { sink };
     // A pod that moves no record must be able to answer while the registry is down.
     let shaper =
         if revision.spectates || revision.spec.suspend { None } else { Shaper::from_spec(&revision.spec, secrets)? };
-    Assembly { revision, sink, transform: shaper, coordinator, monitor }.run(kafka, secrets, shutdown).await
+    Assembly { revision, sink, transform: shaper, bookmarks, coordinator, monitor }.run(kafka, secrets, shutdown).await
 }
 
 /// Shows the source's records to a transform, and stores nothing.
@@ -43,7 +59,8 @@ pub(crate) async fn read_source(
     shutdown: impl Future<Output = ()>,
 ) -> Result<Outcome, Problem> {
     let (sink, monitor) = (Arc::new(StdoutSink::without_warning()), Monitor::new("reader"));
-    let assembly = Assembly { revision, sink, transform: Some(transform), coordinator: AllShards, monitor };
+    let assembly =
+        Assembly { revision, sink, transform: Some(transform), bookmarks: None, coordinator: AllShards, monitor };
     assembly.run(kafka_source(revision, secrets)?, secrets, shutdown).await
 }
 
@@ -52,6 +69,7 @@ struct Assembly<'a, T, C> {
     revision: &'a Revision,
     sink: Arc<dyn Sink>,
     transform: Option<T>,
+    bookmarks: Option<Arc<Bookmarks>>,
     coordinator: C,
     monitor: Monitor,
 }
@@ -67,14 +85,16 @@ impl<T: Transform, C: Coordinator> Assembly<'_, T, C> {
         match (kafka, &spec.source.s3) {
             (Some(source), _) => self.builder(source)?.run(shutdown).await,
             (_, Some(source)) => {
-                self.builder(S3Source::from_spec(source, secrets)?.for_columns(sink_columns(spec)))?.run(shutdown).await
+                let source = S3Source::from_spec(source, secrets)?.for_columns(sink_columns(spec));
+                let source = source.marking_groups(self.bookmarks.clone());
+                self.builder(source)?.run(shutdown).await
             }
             (None, None) => Err(Problem::new(ProblemReason::InvalidSpec, "spec.source names no source")),
         }
     }
 
     fn builder<S: Source>(self, source: S) -> Result<PipelineBuilder<S>, Problem> {
-        let Self { revision, sink, transform, coordinator, monitor } = self;
+        let Self { revision, sink, transform, coordinator, monitor, .. } = self;
         let SinkSettings { id, shards, interval, buffer_bytes, record_bytes } = settings(revision);
         let builder = PipelineBuilder::with_shared_sink(source, sink, Handle::current())
             .map_err(|error| Problem::new(ProblemReason::InvalidSpec, error.to_string()))?
@@ -163,6 +183,10 @@ pub(super) fn sink(
             if let Some(prefix) = on_bad_record.and_then(|on| on.prefix.as_deref()) {
                 sink = sink.with_dead_letters(prefix);
             }
+            let groups = spec.backup.as_ref().map(|backup| &backup.groups).filter(|groups| !groups.is_empty());
+            if let Some((source, groups)) = revision.spec.source.kafka.as_ref().zip(groups) {
+                sink = sink.with_groups(Box::new(SourceGroups::new(source, &revision.id, groups, secrets)?));
+            }
             AnySink::S3(Arc::new(sink))
         }
         _ if let Some(spec) = &revision.spec.sink.iceberg => {
@@ -174,4 +198,26 @@ pub(super) fn sink(
         }
         (None, None) => AnySink::Stdout,
     })
+}
+
+/// `None` unless the spec has schemas copied.
+pub(super) fn schema_copier(
+    Revision { spec, .. }: &Revision,
+    sink: &AnySink,
+    secrets: &dyn Secrets,
+) -> Result<Option<Arc<Copier>>, Problem> {
+    let Some(path) = spec.schema_option() else { return Ok(None) };
+    let lacking = || Problem::new(ProblemReason::InvalidSpec, format!("{path} needs a schemaRegistry"));
+    let from: Box<dyn SchemaSource> = match (spec.source_registry(), &spec.source.s3) {
+        (Some(registry), _) => Box::new(Registry::new(registry, secrets)?),
+        (None, backup) => Box::new(BackedUpSchemas::new(backup.as_ref().ok_or_else(lacking)?, secrets)?),
+    };
+    let (option, to): (_, Box<dyn SchemaStore>) = match sink {
+        AnySink::S3(sink) => ("backup.schemas", sink.schema_store()),
+        _ => {
+            let registry = spec.sink.kafka.as_ref().and_then(|sink| sink.schema_registry.as_ref());
+            ("syncSchemas", Box::new(Registry::new(registry.ok_or_else(lacking)?, secrets)?))
+        }
+    };
+    Ok(Some(Copier::new(option, (from, to), Naming::of(spec)?, spec.schema_interval())))
 }

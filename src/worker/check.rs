@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::assemble::{AnySink, kafka_source, settings, sink};
+use super::assemble::{AnySink, kafka_source, schema_copier, settings, sink};
 use crate::api::{Revision, Secrets};
 use crate::connectors::s3::S3Source;
 use crate::model::{Finding, Problem, ProblemReason, ShardMap, TopicShape};
@@ -90,6 +90,10 @@ async fn try_all(revision: &Revision, secrets: &(dyn Secrets + Sync)) -> Result<
         check.findings.extend(
             registry.map(|registry| Finding::Ok(format!("logged in to the schema registry at {}", registry.url))),
         );
+    }
+    if let Some(copier) = schema_copier(revision, &check.sink, secrets)? {
+        let found = step("comparing the schemas", copier.check(), &mut check.findings).await;
+        check.findings.extend(found.unwrap_or_default());
     }
     let checking = async {
         match &check.sink {

@@ -5,6 +5,7 @@ mod backup;
 mod commit;
 mod contract;
 mod drift;
+mod groups;
 mod reading;
 mod recovery;
 mod restore;

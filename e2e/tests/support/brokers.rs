@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::*;
 
-const JAVA: [&str; 6] = [
+pub(super) const JAVA: [&str; 6] = [
     "-Xmx384m",
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
@@ -32,7 +32,7 @@ pub struct Server {
 }
 
 /// Below the range that the kernel hands out, so that no connection takes it while its server is down.
-fn free_port() -> u16 {
+pub(super) fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(20_000..32_000))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap()

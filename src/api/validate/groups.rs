@@ -1,16 +1,16 @@
-//! The checks of `syncGroups` and `syncAcls`. The `transform` module refuses a program that sets `%topic`.
+//! The checks of consumer groups and of `syncAcls`. The `transform` module refuses a program that sets `%topic`.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Invalid;
-use crate::api::{Partitioning, PipelineSpec, Span};
+use crate::api::{GroupNames, Partitioning, PipelineSpec, Span};
 
 const PATH: &str = "spec.sink.kafka.syncGroups";
 const MOST_GROUPS: usize = 1000;
 
-const INTERVALS: RangeInclusive<Span> = Span(Duration::from_secs(1))..=Span(Duration::from_secs(3600));
-const SHARED_TARGET: &str =
+pub(super) const INTERVALS: RangeInclusive<Span> = Span(Duration::from_secs(1))..=Span(Duration::from_secs(3600));
+pub(super) const SHARED_TARGET: &str =
     "needs a target for each source topic: put {topic} in spec.sink.kafka.topic, or list one topic";
 
 pub(super) fn check_acls(spec: &PipelineSpec, found: &mut Invalid) {
@@ -44,4 +44,29 @@ pub(super) fn check(spec: &PipelineSpec, id: &str, found: &mut Invalid) {
     found.require(!groups.contains(&own), &at("groups"), format!("`{own}` is the pipeline's own group"));
     found.require(sink.partitioning() == Partitioning::Preserve, PATH, "needs partitioning: Preserve");
     found.require(!spec.shares_a_target(), PATH, SHARED_TARGET);
+}
+
+pub(super) fn check_backups(spec: &PipelineSpec, found: &mut Invalid) {
+    if let Some(backup) = spec.backup().filter(|backup| !backup.groups.is_empty()) {
+        const PATH: &str = "spec.sink.s3.backup.groups";
+        names(PATH, &backup.groups, found);
+        found.require(spec.source.kafka.is_some(), PATH, "needs a Kafka source");
+    }
+    if let Some(restore) = spec.restore().filter(|restore| !restore.groups.is_empty()) {
+        const PATH: &str = "spec.source.s3.restore.groups";
+        names(PATH, &restore.groups, found);
+        let Some(sink) = &spec.sink.kafka else { return found.add(PATH, "needs a Kafka sink") };
+        found.require(sink.partitioning() == Partitioning::Preserve, PATH, "needs partitioning: Preserve");
+        found.require(!spec.shares_a_target(), PATH, SHARED_TARGET);
+    }
+}
+
+fn names(path: &str, groups: &[String], found: &mut Invalid) {
+    if groups.len() > MOST_GROUPS {
+        return found.add(path, format!("has over {MOST_GROUPS}: use a regular expression"));
+    }
+    groups.iter().for_each(|group| found.label(path, Some(group), 249));
+    if let Err(error) = GroupNames::new(groups) {
+        found.add(path, error);
+    }
 }

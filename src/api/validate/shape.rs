@@ -45,7 +45,9 @@ fn payloads(spec: &PipelineSpec, found: &mut Invalid) {
 fn schema_output(spec: &PipelineSpec, sink: &KafkaSinkSpec, found: &mut Invalid) {
     let (at, is_used) = ("spec.sink.kafka.schemaRegistry", sink.key.is_some() || sink.value.is_some());
     match &sink.schema_registry {
-        Some(_) if !is_used => found.add(at, "is not used: set `value: {format: Registry}`"),
+        Some(_) if !is_used && sink.sync_schemas.is_none() => {
+            found.add(at, "is not used: set `value: {format: Registry}`, or `syncSchemas: {}`")
+        }
         Some(section) => registry(at, section, found),
         None => found.require(!is_used, at, "is needed for format Registry"),
     }
@@ -61,7 +63,7 @@ fn schema_output(spec: &PipelineSpec, sink: &KafkaSinkSpec, found: &mut Invalid)
     }
 }
 
-fn registry(path: &str, registry: &SchemaRegistry, found: &mut Invalid) {
+pub(super) fn registry(path: &str, registry: &SchemaRegistry, found: &mut Invalid) {
     found.url(&format!("{path}.url"), &registry.url, "https://registry.shop:8081");
     found.text_value(&format!("{path}.username"), registry.username.as_ref());
     found.require(

@@ -192,3 +192,34 @@ fn a_pipeline_that_would_read_its_own_writes_is_refused() {
             .contains("own output, in topic orders.all")
     );
 }
+
+#[test]
+fn schemas_need_both_registries_and_records_that_keep_their_bytes() {
+    let from = ("[orders]", "[orders]\n      schemaRegistry: {url: 'http://east'}");
+    let to = ("[west:9092]", "[west:9092]\n      syncSchemas: {}\n      schemaRegistry: {url: 'http://west'}");
+    let whole = [from, to].iter().fold(MIRROR.to_owned(), |manifest, (from, to)| manifest.replacen(from, to, 1));
+    assert!(parse_manifest(whole.as_bytes()).unwrap()[0].spec.payloads().registry.is_none());
+    for (edits, cause) in [
+        (vec![to], "needs spec.source.kafka.schemaRegistry"),
+        (vec![from, ("[west:9092]", "[west:9092]\n      syncSchemas: {}")], "needs spec.sink.kafka.schemaRegistry"),
+        (vec![from, to, ("[orders]", "[orders]\n      value: {format: Registry}")], "leave out format Registry"),
+        (vec![from, to, ("[orders]", "[a, b]"), ("[west:9092]", "[west:9092]\n      topic: all")], "a target for each"),
+        (vec![from, to, ("http://east", "east")], "spec.source.kafka.schemaRegistry.url"),
+    ] {
+        assert!(fault(&edits).contains(cause), "{}", fault(&edits));
+    }
+}
+
+#[test]
+fn restored_groups_need_the_same_partitions_in_topics_of_their_own() {
+    let source = "    kafka:\n      bootstrapServers: [east:9092]\n      topics: [orders]";
+    let restore = (source, "    s3: {bucket: lake, format: Envelope, restore: {groups: [billing]}}");
+    for (edit, cause) in [
+        (("[west:9092]", "[west:9092]\n      partitioning: Key"), "needs partitioning: Preserve"),
+        (("[west:9092]", "[west:9092]\n      topic: all\n      partitioning: Preserve"), "a target for each"),
+        (("kafka:\n      bootstrapServers: [west:9092]", "stdout: {}"), "needs a Kafka sink"),
+        (("[billing]", "['*']"), "restore.groups: regex parse error"),
+    ] {
+        assert!(fault(&[restore, edit]).contains(cause), "{}", fault(&[restore, edit]));
+    }
+}

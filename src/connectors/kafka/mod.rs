@@ -3,6 +3,7 @@
 mod budget;
 mod cluster;
 mod fetcher;
+mod group_reader;
 mod inspection;
 mod librdkafka;
 mod lineage;
@@ -16,9 +17,11 @@ mod source;
 mod token;
 mod transport;
 
+pub(crate) use group_reader::SourceGroups;
 pub(crate) use inspection::MirrorSide;
 pub(crate) use librdkafka::check_config;
 pub(crate) use lookup::Lookup;
+pub(crate) use native::peek::visit_records;
 pub use sink::KafkaSink;
 #[cfg(test)]
 pub(crate) use sink::protocol;

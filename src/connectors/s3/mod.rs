@@ -5,11 +5,14 @@ mod chain;
 mod client;
 mod coverage;
 mod errors;
+mod group_history;
 mod lineage;
+mod schemas;
 mod sink;
 mod source;
 pub(crate) mod store;
 
+pub(crate) use schemas::BackedUpSchemas;
 pub use sink::{IcebergSink, S3Sink};
 #[cfg(test)]
 pub(crate) use sink::{protocol, table::protocol as table_protocol};

@@ -63,7 +63,7 @@ pub(crate) enum Stop {
     /// As `Bad`, but only a recovery passes it.
     Halt(RecordError),
     Wait(i64, Option<Problem>),
-    /// Its target may not be written.
+    /// An incident keeps it from its target.
     Held(i64, Incident),
 }
 
@@ -152,6 +152,7 @@ impl Delivery<'_> {
             Ok(()) => Ok(None),
             Err(WriteError::BadRecord(record)) => Ok(Some(Stop::Bad(record))),
             Err(WriteError::Later(offset, problem)) => Ok(Some(Stop::Wait(offset, problem))),
+            Err(WriteError::Held(offset, incident)) => Ok(Some(Stop::Held(offset, *incident))),
             Err(failed) => Err(failed),
         }
     }

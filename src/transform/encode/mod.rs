@@ -23,11 +23,12 @@ use self::columns::Columns;
 pub(super) use self::columns::RowLayout;
 use super::decode::Decoded;
 use super::moment::Moment;
-use super::registry::{SchemaOutput, Unencoded, names_a_schema};
+use super::registry::{SchemaOutput, Unencoded};
 use super::verbatim::Verbatim;
 use super::vrl::{Envelope, Program, Remapped};
 use super::{envelope, json};
 use crate::api::{Encoding, Intake, Invalid, MetadataField, PathTemplate, PayloadFormat, Payloads, is_topic_name};
+use crate::format::schema_id::names_a_schema;
 use crate::model::{Output, Record, TimeUnit};
 use crate::ports::Setback;
 

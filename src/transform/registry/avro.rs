@@ -8,11 +8,11 @@ use super::super::shape::Shape;
 use super::super::verbatim::Verbatim;
 use super::super::{DEEPEST, allowance, too_deep};
 use super::client::Definition;
-use super::wire::{Framed, SchemaId};
 use super::{ColumnCount, Use, Written, timestamp_column};
 use crate::format::Scalar;
 use crate::format::avro::{Branch, DURATION_PARTS, Data, Dialect, Item, Kind, Schema, TYPE_FIELD, TypeId};
-use crate::model::{Column, ColumnType, DECIMAL_DIGITS};
+use crate::format::schema_id::Framed;
+use crate::model::{Column, ColumnType, DECIMAL_DIGITS, SchemaId};
 
 pub(in super::super) struct WrittenAvro {
     pub(in super::super) schema: Schema,

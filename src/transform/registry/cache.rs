@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
-use super::wire::SchemaId;
 use crate::model::Problem;
+use crate::model::SchemaId;
 
 const MOST_IDS: NonZeroUsize = NonZeroUsize::new(50_000).unwrap();
 const RETRY: Duration = Duration::from_secs(1);

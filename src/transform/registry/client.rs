@@ -3,32 +3,21 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use axum::http::{HeaderValue, Method, Request, StatusCode, header};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use axum::http::{Method, StatusCode};
 use bytes::Bytes;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
 use super::cache::Digest;
-use super::wire::SchemaId;
 use crate::api::{SchemaRegistry, Secrets};
-use crate::model::{Problem, ProblemReason};
-use crate::net::Http;
+use crate::model::{Problem, ProblemReason, SchemaId};
+use crate::net::registry::{LARGEST_ANSWER_BYTES, Refusal, RegistryApi, SCHEMA_NOT_FOUND, SUBJECT_NOT_FOUND, escaped};
 
-const LARGEST_ANSWER_BYTES: usize = 8 << 20;
 const MOST_REFERENCES: usize = 500;
-/// Where Apicurio has its Confluent API, and its own.
-const APICURIO_CONFLUENT: &str = "/apis/ccompat/";
-const APICURIO_OWN: &str = "/apis/registry/v2";
 /// A replica of the registry may not have heard of a new schema yet.
 const SECOND_LOOK: Duration = Duration::from_millis(500);
-const SUBJECT_NOT_FOUND: u32 = 40401;
-const SCHEMA_NOT_FOUND: u32 = 40403;
 const APICURIO_NOT_FOUND: [&str; 2] = ["ArtifactNotFoundException", "ContentNotFoundException"];
-const IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -85,10 +74,6 @@ enum Place {
     Apicurio(String),
 }
 
-fn escaped(text: &str) -> impl std::fmt::Display {
-    utf8_percent_encode(text, IN_A_SEGMENT)
-}
-
 /// Apicurio gives only the text.
 fn type_of(text: &str) -> SchemaType {
     match serde_json::from_str::<Value>(text) {
@@ -103,39 +88,17 @@ fn type_of(text: &str) -> SchemaType {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Refusal {
-    error_code: u32,
-    message: String,
-    /// Only Apicurio gives one.
-    name: String,
-}
-
-/// It holds a secret, so it is not `Debug`.
 pub(super) struct Client {
-    url: String,
-    login: Option<HeaderValue>,
-    http: Http,
+    api: RegistryApi,
 }
 
 impl Client {
     pub(super) fn new(spec: &SchemaRegistry, secrets: &dyn Secrets) -> Result<Self, Problem> {
-        let mut login = None;
-        if let Some((username, password)) = spec.username.as_ref().zip(spec.password.as_ref()) {
-            let pair = BASE64_STANDARD.encode(format!("{}:{}", username.read(secrets)?, password.read(secrets)?));
-            login = HeaderValue::try_from(format!("Basic {pair}")).ok();
-        }
-        let http = Http::new("schemaRegistry.tls", spec.tls.as_ref(), secrets)?;
-        Ok(Self { url: spec.url.trim_end_matches('/').to_owned(), login, http })
+        RegistryApi::new(spec, secrets).map(|api| Self { api })
     }
 
-    /// A login that may read schemas need not be allowed this request, so only a refusal of the login itself counts.
     pub(super) async fn log_in(&self) -> Result<(), Problem> {
-        match self.get("/schemas/types").await? {
-            (StatusCode::UNAUTHORIZED, body) => Err(self.refused("logging in", StatusCode::UNAUTHORIZED, &body)),
-            _ => Ok(()),
-        }
+        self.api.log_in().await
     }
 
     /// `None` only if the registry itself says that there is no such schema.
@@ -187,10 +150,10 @@ impl Client {
 
     async fn post(&self, subject: &str, path: &str, body: &Value) -> Result<Registered, Problem> {
         let path = format!("/subjects/{}{path}", escaped(subject));
-        let (status, answer) = self.send(Method::POST, &path, body.to_string().into()).await?;
+        let (status, answer) = self.api.send(Method::POST, &path, Some(body)).await?;
         let registered = serde_json::from_slice(&answer).ok().filter(|_| status == StatusCode::OK);
         registered
-            .ok_or_else(|| self.refused(&format!("registering a schema under subject {subject}"), status, &answer))
+            .ok_or_else(|| self.api.refused(&format!("registering a schema under subject {subject}"), status, &answer))
     }
 
     async fn complete(&self, mut answer: Answer, needs_json_references: bool) -> Result<Definition, Problem> {
@@ -202,7 +165,7 @@ impl Client {
     }
 
     async fn by_id(&self, id: SchemaId, subject: &str) -> Result<Option<Answer>, Problem> {
-        let place = match (id, self.apicurio_url()) {
+        let place = match (id, self.api.apicurio_url()) {
             (SchemaId::Guid(guid), _) => Place::Confluent(format!("/schemas/guids/{guid}")),
             // Its Confluent API would take a global id for a content id, and give another schema.
             (SchemaId::Global(id), Some(url)) => Place::Apicurio(format!("{url}/ids/globalIds/{id}")),
@@ -220,14 +183,10 @@ impl Client {
         self.schema(&place).await
     }
 
-    fn apicurio_url(&self) -> Option<String> {
-        self.url.split_once(APICURIO_CONFLUENT).map(|(server, _)| format!("{server}{APICURIO_OWN}"))
-    }
-
     /// False too if that cannot be told.
     pub(super) async fn has_subject(&self, subject: &str) -> bool {
         let path = format!("/subjects/{}/versions", escaped(subject));
-        self.get(&path).await.is_ok_and(|(status, _)| status == StatusCode::OK)
+        self.api.get(&path).await.is_ok_and(|(status, _)| status == StatusCode::OK)
     }
 
     async fn follow(
@@ -248,7 +207,7 @@ impl Client {
                 Reference::Artifact { name, group_id, artifact_id, version } => {
                     let [group, artifact, version] =
                         [group_id.as_deref().unwrap_or("default"), &artifact_id, &version].map(escaped);
-                    let url = self.apicurio_url().unwrap_or_default();
+                    let url = self.api.apicurio_url().unwrap_or_default();
                     (name, Place::Apicurio(format!("{url}/groups/{group}/artifacts/{artifact}/versions/{version}")))
                 }
             };
@@ -298,57 +257,24 @@ impl Client {
     }
 
     async fn read(&self, path: &str) -> Result<Option<Bytes>, Problem> {
-        let (status, body) = self.get(path).await?;
+        let (status, body) = self.api.get(path).await?;
         let is_absent =
             |refusal: Refusal| refusal.error_code == SCHEMA_NOT_FOUND || APICURIO_NOT_FOUND.contains(&&*refusal.name);
         match status {
             StatusCode::OK => Ok(Some(body)),
             // Any other 404 may come from a proxy, or from a wrong URL.
-            StatusCode::NOT_FOUND if is_absent(refusal(&body)) => Ok(None),
+            StatusCode::NOT_FOUND if is_absent(Refusal::of(&body)) => Ok(None),
             StatusCode::NOT_FOUND
-                if refusal(&body).error_code == SUBJECT_NOT_FOUND
+                if Refusal::of(&body).error_code == SUBJECT_NOT_FOUND
                     && (path.contains("?subject=") || path.ends_with("/latest")) =>
             {
                 Ok(None)
             }
-            _ => Err(self.refused(&format!("reading {path}"), status, &body)),
+            _ => Err(self.api.refused(&format!("reading {path}"), status, &body)),
         }
     }
 
-    async fn get(&self, path: &str) -> Result<(StatusCode, Bytes), Problem> {
-        self.send(Method::GET, path, Bytes::new()).await
-    }
-
-    /// `path` is under the registry's URL, or a whole one on the same server.
-    async fn send(&self, method: Method, path: &str, body: Bytes) -> Result<(StatusCode, Bytes), Problem> {
-        let doing = if method == Method::GET { "reading" } else { "writing" };
-        let mut request = Request::builder()
-            .method(method)
-            .uri(format!("{}{path}", if path.starts_with('/') { &self.url } else { "" }))
-            .header(header::ACCEPT, "application/vnd.schemaregistry.v1+json, application/json, */*;q=0.1")
-            .header(header::CONTENT_TYPE, "application/vnd.schemaregistry.v1+json")
-            .body(body)
-            .map_err(|error| self.problem(ProblemReason::InvalidSpec, format!("the URL cannot be used: {error}")))?;
-        request.headers_mut().extend(self.login.clone().map(|login| (header::AUTHORIZATION, login)));
-        let answer = self.http.exchange(request, LARGEST_ANSWER_BYTES).await;
-        answer.map_err(|problem| self.problem(problem.reason, format!("{doing} {path}: {problem}")))
-    }
-
-    fn refused(&self, doing: &str, status: StatusCode, body: &[u8]) -> Problem {
-        let reason = match status.as_u16() {
-            401 => ProblemReason::LoginRefused,
-            403 => ProblemReason::AccessDenied,
-            408 | 429 | 500.. => ProblemReason::Unreachable,
-            _ => ProblemReason::RequestRefused,
-        };
-        self.problem(reason, format!("{doing}: {status} {:.200}", refusal(body).message).trim_end().to_owned())
-    }
-
     pub(super) fn problem(&self, reason: ProblemReason, message: String) -> Problem {
-        Problem::new(reason, message).at(format_args!("schema registry at {}", self.url))
+        self.api.problem(reason, message)
     }
-}
-
-fn refusal(body: &[u8]) -> Refusal {
-    serde_json::from_slice(body).unwrap_or_default()
 }

@@ -4,7 +4,7 @@ use prost_reflect::prost::encoding::{DecodeContext, WireType, decode_key, decode
 use prost_reflect::{FileDescriptor, Kind, MessageDescriptor};
 
 use super::imports::{Compiled, ROOT_FILE};
-use super::wire::Selector;
+use crate::format::schema_id::Selector;
 
 /// The library's own limit.
 const DEEPEST: usize = 100;

@@ -12,7 +12,6 @@ mod protobuf;
 mod strays;
 #[cfg(test)]
 mod tests;
-mod wire;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -32,15 +31,14 @@ use self::json_columns::Counts;
 pub(super) use self::output::{SchemaOutput, Unencoded};
 use self::protobuf::ProtobufSchema;
 use self::strays::{Stream, Streams, Verdict};
-pub(super) use self::wire::names_a_schema;
-use self::wire::{Framed, SchemaId, framed};
 use super::shape::Shape;
 use super::verbatim::Verbatim;
 use super::{guarded, json};
 use crate::api::{SchemaRegistry, Secrets};
 use crate::format::Temporal;
+use crate::format::schema_id::{Framed, framed};
 use crate::meter::held_bytes;
-use crate::model::{ColumnType, Problem, ProblemReason, Record, short_digest};
+use crate::model::{ColumnType, Problem, ProblemReason, Record, SchemaId, short_digest};
 use crate::ports::Setback;
 
 const CACHE_BYTES: usize = 96 << 20;

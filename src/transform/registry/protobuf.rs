@@ -14,9 +14,9 @@ use super::super::shape::Shape;
 use super::super::verbatim::Verbatim;
 use super::client::Definition;
 use super::imports::{self, Compiled};
-use super::wire::Selector;
 use super::{ColumnCount, Written, avro, messages, timestamp_column};
 use crate::format::Scalar;
+use crate::format::schema_id::Selector;
 use crate::model::{Column, ColumnType};
 
 /// Less data than this cannot take much, and is not weighed first.

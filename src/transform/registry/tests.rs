@@ -1,8 +1,8 @@
 use serde_json::{Value as Json, json};
 
 use super::super::allowance::Allowance;
-use super::wire::Selector;
 use super::*;
+use crate::format::schema_id::Selector;
 use crate::fuzz::{MARKER, assert_no_marker, each_seed, mutated};
 use crate::meter::peak_of;
 use crate::model::Header;

@@ -13,6 +13,7 @@ mod errors;
 mod fetch;
 mod groups;
 mod outbox;
+pub(crate) mod peek;
 mod prefetch;
 mod queue;
 mod ramp;

@@ -8,6 +8,7 @@ use tracing::info;
 
 use super::super::cluster::{Answers, Cluster, Configs, End, partitions_of};
 use super::super::lineage::{Entries, LineageTopic, Role, TopicNote};
+use super::groups::check_movable;
 use super::retention;
 use super::targets::Targets;
 use crate::api::{CreateTopics, has_checkpoint_name};
@@ -133,6 +134,9 @@ impl ports::Targets for TargetTopics {
             if let Err(problem) = self.lineage.note(&target.name, &note).await {
                 tracing::debug!("cannot note that topic {} was created: {problem}", target.name);
             }
+        }
+        if let Some(bookmarks) = self.targets.bookmarks.get() {
+            check_movable(&self.cluster, bookmarks, (&route.topic, &target.name)).await?;
         }
         Ok(target.id.clone())
     }

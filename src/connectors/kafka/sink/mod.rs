@@ -43,7 +43,7 @@ use super::settings::ClientSettings;
 use super::source::KafkaSource;
 use crate::api::{KafkaSinkSpec, KafkaSourceSpec, PartitionOffset, Partitioning, Secrets};
 use crate::model::{Forwarding, Problem, ProblemReason, Slot, Translation};
-use crate::ports::{Access, Capabilities, Destination, Opened, OutputNames, Sink, SinkSettings, SinkStatus};
+use crate::ports::{Access, Bookmarks, Capabilities, Destination, Opened, OutputNames, Sink, SinkSettings, SinkStatus};
 
 /// Writes records and checkpoints in one Kafka transaction, with a producer for each shard.
 pub struct KafkaSink {
@@ -140,6 +140,11 @@ impl KafkaSink {
             self.acls = Acls::new(&self.spec, &self.settings.id, topics, [source, Arc::clone(&self.cluster)]);
         }
         Ok(self)
+    }
+
+    /// Puts the groups that a source marks at their next records.
+    pub(crate) fn place_groups(&self, bookmarks: &Arc<Bookmarks>) {
+        self.targets.bookmarks.get_or_init(|| Arc::clone(bookmarks));
     }
 
     /// Where these offsets of the source are in the target, or with `is_back` the other way round.

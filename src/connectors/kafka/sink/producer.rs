@@ -13,7 +13,7 @@ use super::super::librdkafka;
 use super::super::native::Failure;
 use super::super::settings::ClientSettings;
 use super::super::transport::{Listener, Terms, Transaction, Transport};
-use super::groups::{Acks, Groups, MapWriter};
+use super::groups::{Acks, Groups, MapWriter, Placer};
 use super::limits::Packer;
 use super::native::{Native, Shared};
 use super::partitioner::partition_of_key;
@@ -55,7 +55,13 @@ impl ProducerFactory {
             (Slot::Shard(shard), Some(groups)) => Some(MapWriter::new(groups, shard)),
             _ => None,
         };
-        let acks = keeper.as_ref().map(|keeper| Arc::clone(&keeper.acks));
+        let placer = match (slot, self.targets.bookmarks.get()) {
+            (Slot::Shard(shard), Some(bookmarks)) => {
+                Some(Arc::new(Placer { bookmarks: Arc::clone(bookmarks), shard, acks: Arc::default() }))
+            }
+            _ => None,
+        };
+        let acks = keeper.as_ref().map(|keeper| &keeper.acks).or(placer.as_ref().map(|placer| &placer.acks)).cloned();
         let (transport, producer_id) = self.transport(id, own, acks.clone()).await?;
         if let Slot::Shard(shard) = slot {
             self.registrar.register(shard, producer_id).await?;
@@ -63,6 +69,7 @@ impl ProducerFactory {
         let producer = ShardProducer {
             transport,
             acks,
+            placer,
             gate: Gate {
                 targets: Arc::clone(&self.targets),
                 packer: self.targets.packer(),
@@ -128,8 +135,9 @@ impl ProducerFactory {
 
 pub(crate) struct ShardProducer {
     transport: Box<dyn Transport>,
-    /// Only where groups are synced.
+    /// Only where groups are synced or restored.
     acks: Option<Arc<Acks>>,
+    placer: Option<Arc<Placer>>,
     gate: Gate,
     /// The last source topic's target. It is kept for one batch, so that records take no lock that other threads share.
     recent: Option<(String, Snapshot)>,
@@ -197,7 +205,8 @@ impl ShardProducer {
         for Output { record, topic, .. } in outputs {
             let target = match topic {
                 Some(_) if self.acks.is_some() => {
-                    let cause = "it is given a topic, but syncGroups needs one target for each source topic".to_owned();
+                    let cause =
+                        "it is given a topic, but consumer groups need one target for each source topic".to_owned();
                     return Err(WriteError::BadRecord(RecordError { offset: record.offset, cause }));
                 }
                 Some(topic) => self.gate.targets.chosen(topic, record, &self.gate.runtime)?,
@@ -263,7 +272,11 @@ impl LogProducer for ShardProducer {
     }
 
     fn seal(&mut self) -> (Box<dyn Transaction>, Option<Box<dyn TargetGuard>>) {
-        let guard = Guard { targets: Arc::clone(&self.gate.targets), letters_id: self.letters_id.take() };
+        let guard = Guard {
+            targets: Arc::clone(&self.gate.targets),
+            letters_id: self.letters_id.take(),
+            placer: self.placer.clone(),
+        };
         (self.transport.seal(), Some(Box::new(guard)))
     }
 }
@@ -271,6 +284,7 @@ impl LogProducer for ShardProducer {
 struct Guard {
     targets: Arc<Targets>,
     letters_id: Option<(String, String)>,
+    placer: Option<Arc<Placer>>,
 }
 
 #[async_trait]
@@ -288,6 +302,10 @@ impl TargetGuard for Guard {
             }
             _ => {}
         }
-        flushed
+        flushed?;
+        if let Some(placer) = &self.placer {
+            placer.place(&self.targets).await?;
+        }
+        Ok(())
     }
 }

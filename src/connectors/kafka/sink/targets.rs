@@ -1,7 +1,7 @@
 //! Keeps track of the topics that output goes to.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
@@ -16,7 +16,7 @@ use super::provision::Provisioner;
 use super::target::{Snapshot, Target};
 use crate::api::{KafkaSinkSpec, Partitioning, chosen_target, is_topic_name};
 use crate::model::{Partition, Problem, ProblemReason, Record, TopicShape};
-use crate::ports::{BatchTerms, RecordError, Route, TargetIds, WriteError};
+use crate::ports::{BatchTerms, Bookmarks, RecordError, Route, TargetIds, WriteError};
 
 /// A topic's lanes ask together, and share one answer.
 const ANSWER_LASTS: Duration = Duration::from_secs(2);
@@ -60,6 +60,8 @@ pub(super) struct Targets {
     pub(super) dead_letters: Mutex<Option<Arc<Target>>>,
     attempts: Mutex<BTreeMap<Purpose, Arc<tokio::sync::Mutex<Option<Attempt>>>>>,
     providing: Semaphore,
+    /// Only in a restore of groups.
+    pub(super) bookmarks: OnceLock<Arc<Bookmarks>>,
 }
 
 impl Targets {
@@ -79,6 +81,7 @@ impl Targets {
             failures: Mutex::default(),
             dead_letters: Mutex::default(),
             attempts: Mutex::default(),
+            bookmarks: OnceLock::new(),
         }
     }
 

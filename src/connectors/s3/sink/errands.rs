@@ -7,7 +7,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::super::bucket::Bucket;
 use super::super::coverage::NOTE_NAME;
+use super::super::group_history::start_of;
 use super::super::lineage;
+use super::super::schemas::SCHEMAS_DIRECTORY;
 use super::super::store::ObjectStore;
 use super::S3Sink;
 use super::protocol::{Committer, MANIFEST_NAME, Manifest, SlotKeys};
@@ -21,6 +23,9 @@ const CONCURRENT_DELETES: usize = 16;
 /// Whether a key, given from a pipeline's directory on, is one that a sink writes. A `stagingPrefix` may be shared.
 fn is_own(key: &str) -> bool {
     let Some((slot, rest)) = key.split_once('/') else { return key.starts_with("probe-") };
+    if start_of(key).is_some() || key.strip_prefix(SCHEMAS_DIRECTORY).is_some_and(|id| id.parse::<u32>().is_ok()) {
+        return true;
+    }
     (slot == "origin" || slot.parse::<u16>().is_ok())
         && ([MANIFEST_NAME, NOTE_NAME].contains(&rest)
             || ["segments/", "staged/", "columns/"].iter().any(|start| rest.starts_with(start)))
@@ -28,7 +33,11 @@ fn is_own(key: &str) -> bool {
 
 impl S3Sink {
     pub(crate) async fn check(&self) -> Result<Vec<Finding>, Problem> {
-        self.check_writing(Some(("files", &self.layout.prefix))).await
+        let mut findings = self.check_writing(Some(("files", &self.layout.prefix))).await?;
+        if let Some(groups) = &self.groups {
+            findings.push(groups.check().await);
+        }
+        Ok(findings)
     }
 
     /// Tries the state's directory, the dead letters', and one more.
@@ -137,8 +146,9 @@ async fn remove(bucket: &Bucket, state: &str, keys: BTreeSet<String>) -> Result<
 mod tests {
     #[test]
     fn only_keys_that_a_sink_writes_are_its_own() {
-        let own = ["origin/manifest", "3/coverage", "3/segments/a", "3/staged/1-a", "probe-1"];
-        let others = ["3/a.ndjson", "2026/manifest.json", "eu/manifest", "manifest"];
+        let own =
+            ["origin/manifest", "3/coverage", "3/segments/a", "3/staged/1-a", "probe-1", "schemas/7", "groups/1-a"];
+        let others = ["3/a.ndjson", "2026/manifest.json", "eu/manifest", "manifest", "schemas/a.avsc", "groups/a"];
         assert!(own.into_iter().all(super::is_own) && !others.into_iter().any(super::is_own));
     }
 }

@@ -7,6 +7,7 @@ mod edges;
 mod errands;
 mod file;
 mod files;
+mod groups;
 mod inspection;
 mod layout;
 pub(crate) mod protocol;
@@ -27,6 +28,7 @@ use self::budget::Budget;
 use self::columns::ColumnDocuments;
 use self::edges::Directories;
 use self::file::Staging;
+use self::groups::GroupRecorder;
 use self::layout::Layout;
 use self::protocol::{Committer, SlotKeys, Takeover};
 use self::retention::Retention;
@@ -35,9 +37,12 @@ use self::writer::{Filer, Writer};
 use super::bucket::Bucket;
 use super::client::StoreSettings;
 use super::lineage::LINEAGE_NAME;
+use super::schemas::SchemaBackup;
 use crate::api::{FileFormat, PathTemplate, S3SinkSpec, Secrets, as_directory};
 use crate::model::{Problem, ProblemReason, Slot, short_digest};
-use crate::ports::{Access, Capabilities, Destination, Opened, Sink, SinkSettings, SinkStatus};
+use crate::ports::{
+    Access, Capabilities, Destination, GroupReader, Opened, SchemaStore, Sink, SinkSettings, SinkStatus,
+};
 
 const LARGEST_ROW_GROUP_BYTES: usize = 128 << 20;
 
@@ -51,6 +56,7 @@ pub struct S3Sink {
     default_state_prefix: String,
     settings: SinkSettings,
     probed: OnceCell<()>,
+    groups: Option<Arc<GroupRecorder>>,
 }
 
 impl S3Sink {
@@ -96,6 +102,7 @@ impl S3Sink {
             default_state_prefix,
             settings,
             probed: OnceCell::new(),
+            groups: None,
         })
     }
 
@@ -104,6 +111,16 @@ impl S3Sink {
     pub fn with_dead_letters(self, prefix: &str) -> Self {
         self.keep_dead_letters(prefix);
         self
+    }
+
+    /// Keeps the history of these groups' offsets.
+    pub(crate) fn with_groups(self, reader: Box<dyn GroupReader>) -> Self {
+        Self { groups: Some(Arc::new(GroupRecorder::new(reader, &self))), ..self }
+    }
+
+    pub(crate) fn schema_store(&self) -> Box<dyn SchemaStore> {
+        let (prefix, state_prefix) = (self.layout.prefix.clone(), self.state_prefix.clone());
+        Box::new(SchemaBackup { bucket: Arc::clone(&self.bucket), prefix, state_prefix })
     }
 
     fn keep_dead_letters(&self, prefix: &str) {
@@ -142,6 +159,7 @@ impl S3Sink {
 impl Sink for S3Sink {
     fn capabilities(&self) -> Capabilities {
         let help = "Records with a null value, kept in Envelope files and left out of others";
+        let retention = self.directories.retention.iter().map(|retention| Arc::clone(retention) as _);
         Capabilities {
             settings: Some(self.settings.clone()),
             segments: Some(self.directories.clone()),
@@ -149,7 +167,7 @@ impl Sink for S3Sink {
             slots: Some(self.directories.clone()),
             columns: Some(self.columns.clone()),
             coverage: (self.layout.format == FileFormat::Envelope).then(|| self.directories.clone() as _),
-            chores: self.directories.retention.iter().map(|retention| Arc::clone(retention) as _).collect(),
+            chores: retention.chain(self.groups.iter().map(|groups| Arc::clone(groups) as _)).collect(),
             counters: vec![("s3_tombstones", help, self.layout.tombstones.clone())],
         }
     }

@@ -6,6 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::super::group_history::GROUPS_DIRECTORY;
 use super::super::store::{LARGEST_STATE_BYTES, ObjectStore, Version};
 use super::table::protocol::Append;
 #[cfg(test)]
@@ -78,7 +79,7 @@ impl SlotKeys {
 
 /// Whether a key, given from a pipeline's directory on, is of state that a restart needs.
 pub(super) fn is_lasting_state(key: &str) -> bool {
-    !key.contains("/staged/") && !key.starts_with("probe-")
+    !key.contains("/staged/") && !key.starts_with("probe-") && !key.starts_with(GROUPS_DIRECTORY)
 }
 
 /// A manifest that cannot be read is handed on as the document, which then cannot be read either, for the same cause.

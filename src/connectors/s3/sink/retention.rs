@@ -20,7 +20,7 @@ const BETWEEN_SWEEPS: Duration = Duration::from_secs(600);
 
 pub(super) struct Retention {
     layout: Arc<Layout>,
-    age: Duration,
+    pub(super) age: Duration,
     /// The partition counts of the topics that are known not to be compacted.
     expiring: Mutex<BTreeMap<String, i32>>,
     /// When each topic was last swept, and why that failed.

@@ -47,8 +47,8 @@ use crate::model::{
     short_digest,
 };
 use crate::ports::{
-    Division, FrameError, Framing, Lifecycle, Provenance, RecordFramer, Segments, Source, SourceContext, SourceEvent,
-    SourceStatus,
+    Bookmarks, Division, FrameError, Framing, Lifecycle, Provenance, RecordFramer, Segments, Source, SourceContext,
+    SourceEvent, SourceStatus,
 };
 
 type FramerFactory = Arc<dyn Fn(&str, Input) -> Result<Box<dyn RecordFramer>, FrameError> + Send + Sync>;
@@ -73,6 +73,7 @@ struct Reading {
     /// What a restore takes, once that has been decided.
     pin: Option<Arc<Pin>>,
     verifies: bool,
+    bookmarks: Option<Arc<Bookmarks>>,
 }
 
 impl Reading {
@@ -108,6 +109,7 @@ impl S3Source {
             custom_framer: None,
             until_millis: spec.restore.as_ref().and_then(|restore| restore.until).map(|until| until.as_millisecond()),
             pin: None,
+            bookmarks: None,
             verifies: spec.verify.unwrap_or(true),
         };
         Ok(Self {
@@ -121,6 +123,12 @@ impl S3Source {
 
     pub(crate) fn for_columns(mut self, columns: SinkColumns) -> Self {
         self.reading.options.sink_columns = columns;
+        self
+    }
+
+    /// Tells a sink which record is the next of each group of `restore.groups`.
+    pub(crate) fn marking_groups(mut self, bookmarks: Option<Arc<Bookmarks>>) -> Self {
+        self.reading.bookmarks = bookmarks;
         self
     }
 

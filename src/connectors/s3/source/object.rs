@@ -175,6 +175,9 @@ impl Reader {
         pass_record(&mut self.position);
         if let Some(header) = header {
             self.position.passed = Some(Passed { partition: Passed::key(header), next: record.offset + 1 });
+            if let Some(marker) = &mut self.marker {
+                marker.meet(header, record.offset, offset);
+            }
             chunk.marks.passed.push((offset, record.offset + 1));
             if self.reading.until_millis.zip(record.timestamp).is_some_and(|(until, timestamp)| timestamp >= until) {
                 chunk.bytes += size_of::<(i64, i64)>();

@@ -21,7 +21,7 @@ use super::pipe::{LaneState, Pipe, Route};
 use super::plan::Plan;
 use super::position::{MALFORMED, POSITION_KEY, Position};
 use super::reader::{Halt, Reader};
-use super::restore::Pin;
+use super::restore::{Marker, Pin};
 use super::slices::Slicing;
 use super::watch::{Watcher, widen_bounds};
 use crate::api::FileFormat;
@@ -230,6 +230,7 @@ impl OpenSource {
             pipe,
             remedies: remedies.clone(),
             route: Arc::new(route),
+            marker: self.reading.bookmarks.as_ref().map(|bookmarks| Marker::new(bookmarks.begin(shard))),
             position,
         };
         let read = move || {

@@ -15,6 +15,7 @@ use super::download::{Ended, Network};
 use super::lister::{Lister, Seat, Window};
 use super::pipe::{Chunk, Pipe, Route};
 use super::position::{OpenObject, Position, Tally};
+use super::restore::Marker;
 use super::slices::Slicing;
 use crate::api::FileFormat;
 use crate::model::{Incident, IncidentReason, Remedies, ShardId, ShardMap, Skip, Skipped, Slice};
@@ -46,6 +47,7 @@ pub(super) struct Reader {
     pub(super) remedies: Remedies,
     pub(super) route: Arc<Route>,
     pub(super) position: Position,
+    pub(super) marker: Option<Marker>,
 }
 
 impl Reader {

@@ -14,8 +14,8 @@ use super::super::super::verbatim::{Kept, Verbatim};
 use super::super::imports::{Compiled, Decimals, has_presence};
 use super::super::messages;
 use super::super::protobuf::{Known, known};
-use super::super::wire::Selector;
 use super::no_such_field;
+use crate::format::schema_id::Selector;
 use crate::model::ColumnType;
 
 /// Readers go no deeper.

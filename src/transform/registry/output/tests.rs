@@ -1,12 +1,13 @@
 use serde_json::{Value as Json, json};
 
 use super::super::tests::{avro, protobuf, record};
-use super::super::wire::{Framed, SchemaId, Selector};
 use super::super::{Schema, Use, compile};
 use super::*;
 use crate::api::parse_spec;
+use crate::format::schema_id::{Framed, Selector};
 use crate::fuzz::{MARKER, assert_no_marker, each_seed, mutated};
 use crate::model::Record;
+use crate::model::SchemaId;
 use crate::transform::json;
 
 fn decode(schema: &Schema, data: &[u8], verbatim: &mut Verbatim) -> Result<(Value, Arc<Shape>), String> {

@@ -60,7 +60,8 @@ impl Acks {
     pub(super) fn take(&self) -> Result<BTreeMap<Partition, Written>, Problem> {
         let gathered = std::mem::take(&mut *self.0.lock());
         gathered.astray.map_or(Ok(gathered.lanes), |lane| {
-            let message = format!("the broker did not say where it put records of {lane}, which syncGroups must know");
+            let message =
+                format!("the broker did not say where it put records of {lane}, which consumer groups must know");
             Err(Problem::new(ProblemReason::Retrying, message))
         })
     }

@@ -23,6 +23,9 @@ pub(crate) struct Merge {
     /// What a reader in key order had restored before the merge took over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) floor: Option<Passed>,
+    /// Where earlier sweeps have ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) swept: Vec<Passed>,
     /// Its chains have been checked.
     pub(super) is_proven: bool,
     /// A missing file has been skipped, here or in an earlier directory.

@@ -1,6 +1,7 @@
 //! Reading Envelope files from a backup that may still be written. What it takes is pinned once, in the origin.
 
 mod files;
+mod groups;
 mod merge;
 mod moment;
 mod pinning;
@@ -14,13 +15,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(super) use self::groups::Marker;
 pub(super) use self::merge::Merge;
 use self::moment::PinnedTopic;
 pub(super) use self::pinning::Request;
 use super::super::chain::Chain;
 use super::census::Census;
 use super::slices::Slicing;
-use crate::model::{Notice, Slice};
+use crate::model::{GroupOffsets, Notice, Slice};
 
 /// The pin's name in the origin's bounds.
 const BOUNDS_FIELD: &str = "restore";
@@ -34,6 +36,9 @@ pub(super) struct Pin {
     /// The topics of the files, unless they are dead letters.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     filed: BTreeSet<String>,
+    /// Where the groups to restore stood.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    groups: Vec<GroupOffsets>,
     /// Why the restore may lack records.
     pub(super) notices: Vec<Notice>,
     /// What this process has given notice of.
@@ -89,7 +94,7 @@ impl Pin {
     }
 
     pub(super) fn is_like(&self, other: &Self) -> bool {
-        self.ends == other.ends && self.topics == other.topics
+        self.ends == other.ends && self.topics == other.topics && self.groups == other.groups
     }
 
     fn holds(&self, key: &str) -> bool {

@@ -21,9 +21,10 @@ use super::super::super::sink::protocol::{MANIFEST_NAME, Manifest, PendingFile};
 use super::super::super::store::ObjectStore;
 use super::super::catalog::{Catalog, Trouble, persist, topic_of};
 use super::super::slices::Slicing;
+use super::groups::page_at;
 use super::moment::Moment;
 use super::{End, Pin, directory_and_name};
-use crate::api::{S3SourceSpec, STATE_DIRECTORY, as_directory};
+use crate::api::{GroupNames, S3SourceSpec, STATE_DIRECTORY, as_directory};
 use crate::format::envelope::LETTERS_ID_START;
 use crate::model::{Checkpoint, Notice, Problem, ProblemReason, Stored};
 
@@ -36,6 +37,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 pub(crate) struct Request {
     until: Option<Timestamp>,
     staging_prefix: Option<String>,
+    groups: Vec<String>,
     allows_partial: bool,
     has_globs: bool,
     /// With no `restore` in the spec, the files alone say what there is, and every life of a topic is read.
@@ -49,6 +51,7 @@ impl Request {
             follows_notes: spec.restore.is_some(),
             until: restore.until,
             staging_prefix: restore.staging_prefix.as_deref().map(as_directory),
+            groups: restore.groups,
             allows_partial: restore.allow_partial.unwrap_or(false),
             has_globs: !(spec.include.is_empty() && spec.exclude.is_empty()),
         }
@@ -114,6 +117,10 @@ impl Pinning {
             return Err(self.catalog.bucket.problem(ProblemReason::SourceEmpty, message));
         }
 
+        if !self.request.groups.is_empty() {
+            self.pin_groups(&mut pin).await?;
+        }
+
         let ended = moment.ended.describe().map(|how| format!("the backup has ended at its stopAt: {how}"));
         let unnoted = filed.iter().find(|topic| self.request.until.is_some() && !pin.topics.contains_key(*topic));
         let unchecked = match has_manifests {
@@ -132,6 +139,16 @@ impl Pinning {
         pin.notices.extend(lacks.into_iter().chain(ended).map(|why| notice("BackupBehind", why)));
         pin.notices.extend(unchecked.map(|why| notice("BackupUnchecked", why)));
         Ok(pin)
+    }
+
+    async fn pin_groups(&self, pin: &mut Pin) -> Result<(), Problem> {
+        let names = GroupNames::new(&self.request.groups)
+            .map_err(|error| Problem::new(ProblemReason::InvalidSpec, error.to_string()))?;
+        let (directory, time) = (self.state_directory(), self.request.until.unwrap_or(Timestamp::MAX));
+        let prefix = self.request.staging_prefix.as_ref().map(|_| self.catalog.prefix.as_str());
+        let history = persist(&self.trouble, || page_at(&self.catalog, (&directory, prefix), time)).await;
+        pin.add_groups(&names, history, time)
+            .map_err(|why| self.catalog.bucket.problem(ProblemReason::SourceEmpty, format!("restore.groups: {why}")))
     }
 
     /// Tells dead letters from a backup, by the first file of each topic's directory.

@@ -8,9 +8,9 @@ use super::super::reader::{Halt, Reader};
 use super::files::Files;
 use super::merge::Merge;
 use super::moment::PinnedTopic;
-use super::{Pin, home};
+use super::{Pin, directory_and_name, home};
 use crate::format::envelope::FileHeader;
-use crate::model::Notice;
+use crate::model::{Notice, Partition};
 
 impl Reader {
     pub(crate) fn restore(&mut self, pin: &Arc<Pin>) -> Result<(), Halt> {
@@ -38,7 +38,12 @@ impl Reader {
                     self.step(skip, |_| {})?;
                 }
             }
+            let lane = partition_of(directory).filter(|lane| self.mark_groups(pin, lane.clone()));
             self.read_directory(&files)?;
+            // The sink places groups only in a topic that it has a lane of, and these files may have had no record.
+            if let Some(lane) = lane.filter(|lane| lane.topic != self.route.partition.topic) {
+                self.announce(pin, &lane.topic)?;
+            }
         }
         self.announce_topics(pin)?;
         let skip = self.account_for_pin(pin)?;
@@ -97,19 +102,35 @@ impl Reader {
     /// Gives each of the shard's topics a lane, so that the sink makes even one that has no record to restore.
     fn announce_topics(&mut self, pin: &Pin) -> Result<(), Halt> {
         let slices = self.slices();
+        let prefix = self.network.catalog.prefix.clone();
         for (name, topic) in &pin.topics {
-            if slices.contains(&home(&self.network.catalog.prefix, name, self.slicing)) {
-                self.route = Arc::new(Route::of(&FileHeader {
-                    topic: name.clone(),
-                    topic_id: topic.id.clone(),
-                    partition: 0,
-                    partitions: topic.partitions,
-                    configs: topic.configs.clone().unwrap_or_default(),
-                    ..FileHeader::default()
-                }));
-                self.step(None, |_| {})?;
+            if slices.contains(&home(&prefix, name, self.slicing)) {
+                for index in
+                    (0..topic.partitions).filter(|index| !pin.ends.contains_key(&format!("{prefix}{name}/{index}")))
+                {
+                    self.mark_groups(pin, Partition::new(name.as_str(), index));
+                }
+                self.announce(pin, name)?;
             }
         }
         Ok(())
     }
+
+    fn announce(&mut self, pin: &Pin, name: &str) -> Result<(), Halt> {
+        let Some(topic) = pin.topics.get(name) else { return Ok(()) };
+        self.route = Arc::new(Route::of(&FileHeader {
+            topic: name.to_owned(),
+            topic_id: topic.id.clone(),
+            partition: 0,
+            partitions: topic.partitions,
+            configs: topic.configs.clone().unwrap_or_default(),
+            ..FileHeader::default()
+        }));
+        self.step(None, |_| {})
+    }
+}
+
+fn partition_of(directory: &str) -> Option<Partition> {
+    let (parent, index) = directory_and_name(directory);
+    Some(Partition::new(directory_and_name(parent).1, index.parse().ok()?))
 }

@@ -126,7 +126,8 @@ impl Pass<'_> {
         self.merge().sweeps.pop();
         if !self.merge().sweeps.is_empty() {
             // The next one goes over the same offsets again.
-            self.reader.position.passed = None;
+            let passed = self.reader.position.passed.take();
+            self.merge().swept.extend(passed);
         }
         Ok(())
     }

@@ -1,34 +1,12 @@
 //! Where a record names its schema: in a header, or in front of its data.
 
-use std::fmt;
-
 use uuid::Uuid;
 
-use crate::model::Record;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) enum SchemaId {
-    /// Confluent's. It is unique only within a context.
-    Number(u32),
-    Guid(Uuid),
-    /// Apicurio's two kinds.
-    Global(u64),
-    Content(u64),
-}
-
-impl fmt::Display for SchemaId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Number(number) => number.fmt(f),
-            Self::Guid(guid) => guid.fmt(f),
-            Self::Global(number) | Self::Content(number) => number.fmt(f),
-        }
-    }
-}
+use crate::model::{Record, SchemaId};
 
 /// What says which of a Protobuf schema's messages the data is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Selector<'a> {
+pub(crate) enum Selector<'a> {
     InData,
     Indexes(&'a [u8]),
     /// With none, the first.
@@ -36,14 +14,14 @@ pub(super) enum Selector<'a> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Framed<'a> {
-    pub(super) id: SchemaId,
-    pub(super) selector: Selector<'a>,
-    pub(super) data: &'a [u8],
+pub(crate) struct Framed<'a> {
+    pub(crate) id: SchemaId,
+    pub(crate) selector: Selector<'a>,
+    pub(crate) data: &'a [u8],
 }
 
 /// `part` is `key` or `value`, and `bytes` are that of the record.
-pub(super) fn framed<'a>(record: &'a Record<'_>, part: &str, bytes: &'a [u8]) -> Result<Framed<'a>, &'static str> {
+pub(crate) fn framed<'a>(record: &'a Record<'_>, part: &str, bytes: &'a [u8]) -> Result<Framed<'a>, &'static str> {
     let header = |[start, middle, end]: [&str; 3]| {
         let is_named = |name: &[u8]| name.iter().copied().eq(start.bytes().chain(middle.bytes()).chain(end.bytes()));
         record.headers.iter().rfind(|header| is_named(&header.name)).and_then(|header| header.value.as_deref())
@@ -71,7 +49,7 @@ pub(super) fn framed<'a>(record: &'a Record<'_>, part: &str, bytes: &'a [u8]) ->
 }
 
 /// Whether a header says how that part is encoded, and so would mislead a reader once the part has been decoded.
-pub(in super::super) fn names_a_schema(header: &[u8], part: &str) -> bool {
+pub(crate) fn names_a_schema(header: &[u8], part: &str) -> bool {
     let name = str::from_utf8(header).unwrap_or_default();
     let after = |start: &str| name.strip_prefix(start)?.strip_prefix(part);
     after("__") == Some("_schema_id")
