@@ -51,7 +51,9 @@ fn schemas_arrive_with_their_ids_before_their_records_and_a_taken_id_holds_only_
     let retired = east.register(&subject(&evolving), &order("Order", 1));
     let current = east.register(&subject(&evolving), &order("Order", 2));
     east.ask("DELETE", (&subject(&evolving), "/versions/1"), None);
-    evolving.produce([framed(retired, 1)]);
+    let abandoned = east.register("shop.Abandoned", &order("Abandoned", 1));
+    east.ask("DELETE", ("shop.Abandoned", ""), None);
+    evolving.produce([framed(retired, 1), framed(abandoned, 1)]);
 
     let proxy = StoreProxy::before(&west.url);
     let spec = topic.mirror([
@@ -65,8 +67,12 @@ fn schemas_arrive_with_their_ids_before_their_records_and_a_taken_id_holds_only_
     assert_mentions(&Run::errand(&["check"], &spec, &[], 1), &[&conflict]);
     let run = Run::start(&spec);
     assert_eq!(west.decode("AVRO", &topic.copy(), &await_count(&topic.copy(), 300)), parcels(0..300));
-    assert_eq!(west.decode("PROTOBUF", &protobuf.copy(), &await_count(&protobuf.copy(), 1)), json!([{"n": 7}]));
-    assert_eq!(west.decode("AVRO", &evolving.copy(), &await_count(&evolving.copy(), 1)), json!([{"f0": 0}]));
+    await_count(&protobuf.copy(), 1);
+    let stored = |registry: &OwnRegistry, topic: &Topic| {
+        merged(registry.ask("GET", (&subject(topic), "/versions/1"), None), json!({"subject": null}))
+    };
+    assert_eq!(stored(&west, &protobuf.copy()), stored(&east, &protobuf));
+    assert_eq!(west.decode("AVRO", &evolving.copy(), &await_count(&evolving.copy(), 2)), json!([{"f0": 0}, {"f0": 0}]));
     assert_eq!(west.ids(&subject(&evolving.copy())), [current]);
     run.await_log(&["SchemaConflict", &conflict]);
     clashing.copy().await_words("text");
@@ -78,9 +84,9 @@ fn schemas_arrive_with_their_ids_before_their_records_and_a_taken_id_holds_only_
     run.await_log(&["syncSchemas: schema registry at", "503"]);
     plain.say(0, "goes on");
     plain.copy().await_words("goes on");
-    await_count(&evolving.copy(), 2);
-    proxy.heal();
     await_count(&evolving.copy(), 3);
+    proxy.heal();
+    await_count(&evolving.copy(), 4);
     assert_eq!([west.ids("shop.Refund"), west.ids("unrelated-value")], [vec![by_name], vec![]]);
 
     let unused = east.register(&subject(&evolving), &order("Order", 3));

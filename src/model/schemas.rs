@@ -70,8 +70,11 @@ pub(crate) struct SchemaReference {
 /// A schema in one of its places.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 pub(crate) struct SubjectVersion {
+    #[serde(default)]
     pub(crate) subject: String,
+    #[serde(default)]
     pub(crate) version: i32,
+    #[serde(default)]
     pub(crate) id: u32,
     /// A digest of the schema, by which newer serializers may name it.
     pub(crate) guid: Option<Uuid>,

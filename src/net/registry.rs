@@ -66,6 +66,11 @@ impl RegistryApi {
         }
     }
 
+    /// The one that the URL has chosen, with no dot in front. The default one has no name.
+    pub(crate) fn context(&self) -> &str {
+        self.url.rsplit_once("/contexts/").map_or("", |(_, name)| name.trim_start_matches('.'))
+    }
+
     /// That of its own API, if it is Apicurio.
     pub(crate) fn apicurio_url(&self) -> Option<String> {
         self.url.split_once(APICURIO_CONFLUENT).map(|(server, _)| format!("{server}{APICURIO_OWN}"))

@@ -29,7 +29,7 @@ pub use lane::{Batch, BatchTerms, Offered, SealedBatch, SourceLane};
 pub(crate) use leftovers::Leftovers;
 pub(crate) use looks::CONCURRENT_LOOKS;
 pub(crate) use resharding::{ByPartition, Division, Holding, Holdings, InheritedState, PlainSlots, Slots};
-pub(crate) use schemas::{SchemaSource, SchemaStore, Standing};
+pub(crate) use schemas::{Lookup, SchemaSource, SchemaStore, Standing};
 pub use segments::{SegmentChanges, SegmentStore, Segments, StoredSegments};
 pub use sink::{Access, Capabilities, Destination, Opened, OutputNames, Sink, SinkSettings, SinkStatus};
 pub(crate) use sink::{Chore, CoverageLog, ReportEntry};

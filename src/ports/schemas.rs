@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
+use uuid::Uuid;
 
 use crate::model::{Problem, SchemaId, SubjectVersion};
 
@@ -16,21 +17,36 @@ pub(crate) trait SchemaSource: Send + Sync {
 
     async fn version(&self, subject: &str, version: i32) -> Result<Option<SubjectVersion>, Problem>;
 
-    /// The subjects that have that schema. `None` if it exists under a kind of id that a copy would not have.
-    async fn subjects_with(&self, id: SchemaId) -> Result<Option<BTreeSet<String>>, Problem>;
+    async fn find(&self, id: SchemaId) -> Result<Lookup, Problem>;
 }
 
-/// Whether a store has a version, under its id.
+/// What a source has under an id.
+pub(crate) enum Lookup {
+    Nothing,
+    /// The schema, in no place, and the subjects and versions that have it.
+    Found(Box<SubjectVersion>, Vec<(String, i32)>),
+    /// A schema, but its copy would not have that kind of id.
+    Unkeepable,
+}
+
+/// Whether a store has a schema under its id and in its subject.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
-    Present,
-    Absent,
+    /// As this version, and with this guid.
+    Present(i32, Option<Uuid>),
+    /// It can be added as this version, which is another if its own is taken.
+    Absent(i32),
     /// What it has instead, and what to do.
     Taken(String),
 }
 
 #[async_trait]
 pub(crate) trait SchemaStore: Send + Sync {
+    /// Called before each pass over all subjects.
+    async fn prepare(&self) -> Result<(), Problem> {
+        Ok(())
+    }
+
     async fn standing(&self, version: &SubjectVersion) -> Result<Standing, Problem>;
 
     /// Adds one that was absent, and whose references are present. Only its standing afterwards proves anything.
@@ -40,7 +56,4 @@ pub(crate) trait SchemaStore: Send + Sync {
     async fn tidy(&self, _subject: &str) -> Result<(), Problem> {
         Ok(())
     }
-
-    /// Whether, at a glance, it still has these subjects and ids.
-    async fn keeps(&self, copies: &BTreeSet<(String, u32)>) -> Result<bool, Problem>;
 }

@@ -2,12 +2,13 @@
 //!
 //! Producers cannot register under a subject in that mode, so it is on for one request only.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use crate::model::{Problem, SubjectVersion};
+use crate::model::{Problem, ProblemReason, SubjectVersion};
 use crate::net::registry::{RegistryApi, escaped};
 
 const IMPORT: &str = "IMPORT";
@@ -15,18 +16,29 @@ const IMPORT: &str = "IMPORT";
 const TRIES: usize = 4;
 const LONGEST_PAUSE_MILLIS: u64 = 300;
 
-pub(super) async fn import(api: &RegistryApi, version: &SubjectVersion) -> Result<(), Problem> {
+/// `versions` lists those that the subject has.
+pub(super) async fn import<Listing: Future<Output = Result<BTreeSet<i32>, Problem>>>(
+    api: &RegistryApi,
+    version: &SubjectVersion,
+    versions: impl Fn() -> Listing,
+) -> Result<(), Problem> {
+    // An import would overwrite a version that a producer has registered before the mode shut it out.
+    let register_if_free =
+        || async { if versions().await?.contains(&version.version) { Ok(()) } else { register(api, version).await } };
     let own_mode = format!("/mode/{}", escaped(&version.subject));
     let earlier = mode(api, &own_mode).await?;
+    if earlier.as_ref().is_some_and(|mode| mode.starts_with("READONLY")) {
+        return Err(api.problem(ProblemReason::RequestRefused, format!("subject {} is read-only", version.subject)));
+    }
     if earlier.is_none() && mode(api, "/mode").await?.as_deref() == Some(IMPORT) {
-        return register(api, version).await;
+        return register_if_free().await;
     }
     let mut tries = TRIES;
     let registered = loop {
         // Without `force`, a subject that has versions is refused.
         ask(api, Method::PUT, &format!("{own_mode}?force=true"), Some(&json!({"mode": IMPORT}))).await?;
         tries -= 1;
-        match register(api, version).await {
+        match register_if_free().await {
             Err(problem) if problem.reason.is_refusal() && tries > 0 => {}
             registered => break registered,
         }

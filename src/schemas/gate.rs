@@ -10,7 +10,8 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use tokio::sync::mpsc;
 
-use super::copier::{Copier, Knowledge};
+use super::copier::Copier;
+use super::knowledge::Knowledge;
 use super::needs::{Needs, TopicNeeds, ids_in};
 use crate::model::{Incident, IncidentReason, Partition, Problem, ProblemReason, Record, ShardId, SinkState, Slot};
 use crate::ports::{
@@ -22,13 +23,14 @@ use crate::ports::{
 const PATIENCE: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Shows each record of a batch, or says why it cannot be read.
-type BatchOpener = fn(&SealedBatch, &mut dyn FnMut(&Record<'_>)) -> Result<(), String>;
+/// Shows each record of a batch that is within a size, or says why it cannot be read.
+type BatchOpener = fn(&SealedBatch, usize, &mut dyn FnMut(&Record<'_>)) -> Result<(), String>;
 
 pub(crate) struct GatedSink {
     pub(crate) sink: Arc<dyn Sink>,
     pub(crate) copier: Arc<Copier>,
     pub(crate) open_batch: BatchOpener,
+    pub(crate) record_bytes: usize,
     /// Then it must not finish before the schemas that no record has needed are copied too.
     pub(crate) is_bounded: bool,
 }
@@ -61,6 +63,7 @@ impl Sink for GatedSink {
             shard,
             copier: Arc::clone(&self.copier),
             open_batch: self.open_batch,
+            record_bytes: self.record_bytes,
             awaits_all: self.is_bounded && shard == ShardId(0),
             needs: Needs::default(),
         };
@@ -73,6 +76,7 @@ struct Gate {
     shard: ShardId,
     copier: Arc<Copier>,
     open_batch: BatchOpener,
+    record_bytes: usize,
     awaits_all: bool,
     needs: Needs,
 }
@@ -81,8 +85,8 @@ impl Gate {
     /// Notes the record's ids, unless it must not be written now.
     fn admit(&mut self, known: &Knowledge, lane: &Partition, record: &Record<'_>) -> Result<(), WriteError> {
         for (part, id) in ids_in(record).filter(|(_, id)| !known.copied.contains(id)) {
-            if let Some((.., why)) = known.conflicts.get(&id) {
-                let message = format!("{lane} has a {part} with schema {id}, which cannot be copied: {why}");
+            if let Some(why) = known.conflict(&lane.topic, part, id) {
+                let message = format!("{lane} has a {} with schema {id}, which cannot be copied: {why}", part.name());
                 let incident =
                     Incident::new(self.shard, IncidentReason::SchemaConflict, format!("{lane}/{id}"), message);
                 return Err(WriteError::Held(record.offset, incident.into()));
@@ -113,7 +117,7 @@ impl SinkWriter for Gate {
     /// A lane cannot stop inside a batch.
     fn batch_terms(&mut self, lane: &Partition) -> Option<BatchTerms> {
         let known = self.copier.known.read();
-        let may_stop = known.waiting.contains_key(&*lane.topic) || !known.conflicts.is_empty();
+        let may_stop = known.waiting.contains_key(&*lane.topic) || known.conflicts.contains_key(&*lane.topic);
         self.writer.batch_terms(lane).filter(|_| !may_stop)
     }
 
@@ -136,7 +140,7 @@ impl SinkWriter for Gate {
                     new.for_each(|(part, id)| self.needs.add(&lane.topic, part, id));
                 };
                 // The broker refuses such a batch too, and the sink then has the lane open it.
-                if let Err(cause) = (self.open_batch)(batch, &mut note) {
+                if let Err(cause) = (self.open_batch)(batch, self.record_bytes, &mut note) {
                     tracing::debug!("a batch of {lane} cannot be read: {cause}");
                 }
             }
@@ -164,12 +168,12 @@ impl SinkWriter for Gate {
 /// Succeeds if records with these ids may be committed. If that takes long, the work goes on without the caller.
 async fn demand(copier: &Arc<Copier>, topic: String, needs: TopicNeeds) -> Result<(), Problem> {
     let (tell, mut told) = mpsc::channel(1);
-    tokio::spawn(provide_until_settled(Arc::downgrade(copier), topic, needs.clone(), tell));
+    tokio::spawn(provide_until_settled(Arc::downgrade(copier), topic.clone(), needs.clone(), tell));
     let retrying = |why: String| Problem::new(ProblemReason::Retrying, why);
     told.recv().await.unwrap_or_else(|| Err(retrying("copying schemas was cut short".to_owned())))?;
     let known = copier.known.read();
-    let conflict = needs.values().flatten().find_map(|id| known.conflicts.get(id));
-    conflict.map_or(Ok(()), |(.., why)| Err(retrying(why.clone())))
+    let conflict = needs.iter().find_map(|(part, ids)| ids.iter().find_map(|id| known.conflict(&topic, *part, *id)));
+    conflict.map_or(Ok(()), |why| Err(retrying(why.clone())))
 }
 
 /// Only what it tells first is heard.

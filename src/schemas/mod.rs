@@ -3,9 +3,11 @@
 //! A sink is wrapped in a gate, which notes the ids in each commit's records. The commit waits until those are copied.
 
 mod apicurio;
+mod attempt;
 mod confluent;
 mod copier;
 mod gate;
+mod knowledge;
 mod naming;
 mod needs;
 mod registry;

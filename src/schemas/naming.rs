@@ -21,22 +21,17 @@ impl Naming {
 
     /// The topic and the rest, if it is named after one of the pipeline's: for its keys, its values or a record's full name.
     fn split<'a>(&self, subject: &'a str) -> Option<(&'a str, &'a str)> {
-        let (topic, rest) = subject.rsplit_once('-').filter(|_| !is_in_a_context(subject))?;
+        let (topic, rest) = subject.rsplit_once('-')?;
         let is_own = self.topics.as_ref().is_none_or(|topics| topics.includes(topic));
         (is_own && (["key", "value"].contains(&rest) || rest.contains('.'))).then_some((topic, rest))
     }
 
     pub(super) fn includes(&self, subject: &str) -> bool {
-        self.split(subject).is_some() || (self.topics.is_none() && !is_in_a_context(subject))
+        self.split(subject).is_some() || self.topics.is_none()
     }
 
     pub(super) fn on_target(&self, subject: &str) -> String {
         let renamed = |(topic, rest)| format!("{}-{rest}", self.template.replace("{topic}", topic));
         self.split(subject).map_or_else(|| subject.to_owned(), renamed)
     }
-}
-
-/// Ids count separately in each context. A registry's URL can end in `/contexts/<name>` to choose one.
-pub(super) fn is_in_a_context(subject: &str) -> bool {
-    subject.starts_with(":.")
 }

@@ -8,8 +8,19 @@ use crate::model::{Record, SchemaId};
 /// Other binary data may look like ids, without end. Real ones are low, so the highest give way.
 const MOST_IDS: usize = 4096;
 
-/// `key` or `value`.
-pub(super) type Part = &'static str;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part {
+    Key,
+    /// Of eight bytes. A number may well look like the id of another topic's schema.
+    LongKey,
+    Value,
+}
+
+impl Part {
+    pub(super) fn name(self) -> &'static str {
+        if self == Self::Value { "value" } else { "key" }
+    }
+}
 
 pub(super) type TopicNeeds = BTreeMap<Part, BTreeSet<SchemaId>>;
 
@@ -28,14 +39,15 @@ impl Needs {
 /// What a deserializer would take for the ids of its key and its value.
 pub(super) fn ids_in(record: &Record<'_>) -> impl Iterator<Item = (Part, SchemaId)> {
     let id_in = |(part, bytes): (Part, Option<&[u8]>)| {
-        let found = framed(record, part, bytes?).ok()?;
+        let found = framed(record, part.name(), bytes?).ok()?;
         match (found.id, found.selector) {
             // Both are how a key that starts with a long looks.
             (SchemaId::Number(0), _) => None,
-            (SchemaId::Global(_), Selector::InData) if part == "key" => None,
+            (SchemaId::Global(_), Selector::InData) if part != Part::Value => None,
             (SchemaId::Content(id), _) => Some((part, SchemaId::Number(id.try_into().ok()?))),
             (id, _) => Some((part, id)),
         }
     };
-    [("key", record.key.as_deref()), ("value", record.payload.as_deref())].into_iter().filter_map(id_in)
+    let key = if record.key.as_ref().is_some_and(|key| key.len() == 8) { Part::LongKey } else { Part::Key };
+    [(key, record.key.as_deref()), (Part::Value, record.payload.as_deref())].into_iter().filter_map(id_in)
 }

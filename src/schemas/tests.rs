@@ -8,7 +8,7 @@ use axum::http::{Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::needs::{Needs, ids_in};
+use super::needs::{Needs, Part, ids_in};
 use super::{Copier, Naming, Registry};
 use crate::api::{SchemaRegistry, SecretsDirectory, TopicSelection};
 use crate::model::{Record, SchemaId, ShardId};
@@ -25,7 +25,7 @@ struct Server {
 impl Server {
     fn answer(&mut self, method: &Method, uri: &Uri, body: Value) -> Result<Value, u16> {
         self.requests += 1;
-        let with_deleted = uri.query() == Some("deleted=true");
+        let with_deleted = uri.query().is_some_and(|query| query.contains("deleted=true"));
         let path = percent_encoding::percent_decode_str(uri.path()).decode_utf8_lossy();
         let all = self.versions.clone();
         let listed = || all.iter().filter(|it| with_deleted || it["deleted"] != true);
@@ -148,7 +148,8 @@ async fn subjects_follow_what_they_refer_to_and_keep_their_numbers_rules_and_mod
     west.lock().modes = modes.clone();
     assert_eq!(round(&copier).await, "");
     let copied = ["dr.orders-key 1 7", "dr.orders-value 1 4 deleted", "money 1 1", "money 2 2", "dr.orders-value 3 9"];
-    assert_eq!((west.lock().places(), modes), (copied.map(String::from).into(), west.lock().modes.clone()));
+    assert_eq!(west.lock().places(), copied);
+    assert_eq!(west.lock().modes, modes);
     assert_eq!(west.lock().versions[4]["ruleSet"], ruled["ruleSet"]);
 
     west.lock().versions.clear();
@@ -164,28 +165,48 @@ async fn a_subject_that_a_crash_has_left_in_import_mode_is_opened_to_producers_a
     assert_eq!((round(&copier).await, west.lock().modes.len()), (String::new(), 0));
 }
 
+async fn provide(copier: &Copier, part: Part, ids: &[u32]) -> Vec<String> {
+    copier.provide("orders", &[(part, ids.iter().copied().map(SchemaId::Number).collect())].into()).await.unwrap();
+    copier.known.read().conflicts.values().flat_map(|of_topic| of_topic.values().cloned()).collect()
+}
+
 #[tokio::test]
-async fn an_id_or_a_version_that_is_taken_is_a_conflict_for_all_that_refers_to_it_and_nothing_is_overwritten() {
-    let source = [
-        (1, 1, vec![]),
-        (2, 2, vec![]),
-        (3, 3, vec![("orders-value", 2)]),
-        (4, 4, vec![]),
-        (5, 5, vec![("orders-value", 5)]),
-    ];
-    let source = source.map(|(number, id, references)| version("orders-value", number, id, &references));
+async fn a_taken_id_is_a_conflict_for_all_that_refers_to_it_and_a_taken_version_only_gets_another_number() {
+    let source = [(1, None), (2, None), (3, Some(2)), (4, Some(1)), (5, Some(5))].map(|(number, earlier)| {
+        version("orders-value", number, number, &Vec::from_iter(earlier.map(|earlier| ("orders-value", earlier))))
+    });
     let mut other = version("local", 1, 2, &[]);
     other["schema"] = "other".into();
     let (copier, [_, west]) = pair(source.into(), vec![version("dr.orders-value", 1, 6, &[]), other]).await;
-    copier.provide("orders", &[("value", (1..=5).map(SchemaId::Number).collect())].into()).await.unwrap();
-    assert_eq!(west.lock().places(), ["dr.orders-value 1 6", "local 1 2", "dr.orders-value 4 4"]);
-    let conflicts = Vec::from_iter(copier.known.read().conflicts.values().map(|(.., why)| why.clone()));
-    let causes =
-        ["schema 6, not 1, as version 1", "another schema with id 2", "another schema with id 2", "refers to itself"];
-    assert!(
-        conflicts.len() == 4 && conflicts.iter().zip(causes).all(|(why, cause)| why.contains(cause)),
-        "{conflicts:?}"
+    let conflicts = provide(&copier, Part::Value, &[1, 2, 3, 4, 5]).await;
+    assert_eq!(
+        west.lock().places(),
+        ["dr.orders-value 1 6", "local 1 2", "dr.orders-value 2 1", "dr.orders-value 4 4"]
     );
+    assert_eq!(west.lock().versions[3]["references"][0]["version"], 2);
+    let causes = ["another schema with id 2", "another schema with id 2", "refers to itself"];
+    assert!(conflicts.len() == 3 && conflicts.iter().zip(causes).all(|(why, it)| why.contains(it)), "{conflicts:?}");
+}
+
+#[tokio::test]
+async fn a_subject_that_is_made_again_is_followed_and_a_registry_that_is_made_again_is_a_conflict() {
+    let (copier, [east, west]) = pair(vec![version("orders-value", 1, 1, &[])], Vec::new()).await;
+    provide(&copier, Part::Value, &[1]).await;
+    east.lock().versions = vec![version("orders-value", 1, 2, &[])];
+    assert!(provide(&copier, Part::Value, &[2]).await.is_empty());
+    assert_eq!(west.lock().places(), ["dr.orders-value 1 1", "dr.orders-value 2 2"]);
+    east.lock().versions[0]["schema"] = "other".into();
+    assert!(round(&copier).await.contains("another schema with id 2") && copier.known.read().copied.is_empty());
+}
+
+#[tokio::test]
+async fn a_guid_that_the_target_lacks_is_a_conflict_and_a_long_key_is_not_another_topics_id() {
+    let (guid, mut with_guid) = (uuid::Uuid::from_u128(7), version("orders-value", 1, 1, &[]));
+    with_guid["guid"] = json!(guid);
+    let (copier, [_, west]) = pair(vec![with_guid, version("other-value", 1, 2, &[])], Vec::new()).await;
+    assert!(provide(&copier, Part::LongKey, &[2]).await.is_empty() && west.lock().versions.is_empty());
+    copier.provide("orders", &[(Part::Value, [SchemaId::Guid(guid)].into())].into()).await.unwrap();
+    assert!(provide(&copier, Part::Value, &[1]).await[0].contains("does not have that guid"));
 }
 
 #[tokio::test]
@@ -200,7 +221,7 @@ async fn binary_keys_that_look_like_ids_cost_few_requests_and_do_not_hide_a_sche
     }
     copier.provide("orders", &needs.0["orders"]).await.unwrap();
     copier.provide("orders", &needs.0["orders"]).await.unwrap();
-    assert_eq!(east.lock().requests, 18);
+    assert_eq!(east.lock().requests, 19);
     east.lock().versions.push(version("orders-key", 1, 70, &[]));
     copier.provide("orders", &needs.0["orders"]).await.unwrap();
     assert_eq!(west.lock().places(), ["dr.orders-key 1 70"]);

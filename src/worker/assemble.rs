@@ -40,6 +40,7 @@ pub(crate) async fn run_pipeline(
             sink: any.shared(),
             copier,
             open_batch: kafka::visit_records,
+            record_bytes: revision.spec.record_bytes(),
             is_bounded: revision.spec.is_bounded(),
         }),
         None => any.shared(),

@@ -63,19 +63,16 @@ fn each_group_is_put_at_its_next_record_as_of_until_and_through_a_kill() {
     let groups = [&behind, &caught_up];
     let (now, proxy) = (restored(&topic, "now"), StoreProxy::start());
     let spec = restore(&bucket, "now", json!({"groups": groups}));
-    // Its header is read before it is, when the chain is proven.
-    let (last, mut reads) = (bucket.files()[2].rsplit('/').next().unwrap().to_owned(), 0);
+    // The first request is for its header, when the chain is proven.
+    let (last, mut requests) = (bucket.files()[2].rsplit('/').next().unwrap().to_owned(), 0);
     proxy.set(move |head| {
-        reads += usize::from(head.starts_with("get ") && head.contains(&last) && !head.contains("range:"));
-        if reads > 0 && head.contains(&last) { Fate::Hold } else { Fate::Pass }
+        requests += usize::from(head.contains(&last));
+        if requests > 1 && head.contains(&last) { Fate::Hold } else { Fate::Pass }
     });
     let killed = Run::start(&merged(spec.clone(), json!({"source": {"s3": {"endpoint": proxy.endpoint}}})));
     proxy.await_catch();
-    until(
-        "some records",
-        || now.try_to("ends", json!({})).map(|_| now.words()),
-        |words| words.as_ref().is_ok_and(|words| words.starts_with("a b c")),
-    );
+    let words = || now.try_to("ends", json!({})).map(|_| now.words()).unwrap_or_default();
+    until("some records", words, |words| words.starts_with("a b c"));
     drop(killed);
     Run::finish(&spec);
     assert_eq!([now.unread(&behind).join(" "), now.unread(&caught_up).join(" ")], ["h i q", "d e f g h i p q"]);
@@ -107,4 +104,20 @@ fn a_restore_waits_for_a_groups_members_to_leave_and_refuses_a_group_that_was_no
     drop(member);
     run.exits(0);
     assert_eq!(restored(&topic, "dr").unread(&group), ["c"]);
+}
+
+#[test]
+fn a_group_does_not_pass_records_that_another_producer_has_written_to_the_target() {
+    let (topic, bucket, group) = (Topic::new("mixed", 2), Bucket::new("mixed"), unique("billing"));
+    for partition in 0..2 {
+        topic.say(partition, "a b c");
+        topic.commit(&group, partition, 2);
+    }
+    Run::finish(&merged(backup(&topic, &bucket, json!([group])), bounded()));
+    let target = restored(&topic, "dr").create(2, json!({}));
+    target.say(0, "live");
+    let log =
+        Run::finish(&Run::answering(&restore(&bucket, "dr", json!({"groups": [group]})), json!({"action": "Skip"})));
+    assert_mentions(&log, &["stays at offset 0"]);
+    assert_eq!(target.unread(&group).join(" "), "live a b c c");
 }

@@ -32,8 +32,8 @@ impl OwnRegistry {
         for registry in &started {
             until(
                 "a registry",
-                || attempt("curl", &["-fsS", &format!("{}/subjects", registry.url)], b""),
-                Result::is_ok,
+                || attempt("curl", &["-fsS", &format!("{}/subjects", registry.url)], b"").is_ok(),
+                |answers| *answers,
             );
         }
         started

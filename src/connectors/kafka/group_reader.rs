@@ -11,11 +11,12 @@ use super::native::GroupClient;
 use super::settings::ClientSettings;
 use crate::api::{GroupNames, KafkaSourceSpec, Secrets, TopicSelection};
 use crate::model::{GroupOffsets, Problem, ProblemReason};
-use crate::ports::GroupReader;
+use crate::ports::{GroupReader, TargetIds};
 
 pub(crate) struct SourceGroups {
     cluster: Arc<Cluster>,
-    client: Mutex<GroupClient>,
+    /// With the topics' ids, as they were last seen.
+    client: Mutex<(GroupClient, TargetIds)>,
     names: GroupNames,
     own_group: String,
     topics: TopicSelection,
@@ -31,7 +32,7 @@ impl SourceGroups {
         let invalid = |error: regex::Error| Problem::new(ProblemReason::InvalidSpec, error.to_string());
         let cluster = Cluster::new(ClientSettings::new("source", source.connection(), source.client, secrets)?);
         Ok(Self {
-            client: cluster.groups().into(),
+            client: (cluster.groups(), TargetIds::new()).into(),
             cluster,
             names: GroupNames::new(names).map_err(invalid)?,
             own_group: source.consumer_group(id),
@@ -53,12 +54,10 @@ impl SourceGroups {
             .map(|(topic, entry)| GroupOffsets { group: group.to_owned(), topic, ..entry })
             .collect())
     }
-}
 
-#[async_trait]
-impl GroupReader for SourceGroups {
-    async fn read(&self) -> (Vec<GroupOffsets>, Option<Problem>) {
-        let client = &mut *self.client.lock().await;
+    /// Offsets count only between two sightings of their topic's id, since it may be created again. Says whether all did.
+    async fn read_once(&self) -> (Vec<GroupOffsets>, Option<Problem>, bool) {
+        let (client, earlier_ids) = &mut *self.client.lock().await;
         client.begin_round();
         let listing = client.list().await;
         let (mut found, mut problem) = (Vec::new(), listing.problem);
@@ -72,15 +71,30 @@ impl GroupReader for SourceGroups {
         }
         let ids = match self.cluster.identify(&found.iter().map(|entry| entry.topic.clone()).collect()).await {
             Ok(ids) => ids,
-            Err(failure) => return (Vec::new(), Some(failure)),
+            Err(failure) => return (Vec::new(), Some(failure), true),
         };
-        let with_id = |entry: GroupOffsets| Some(GroupOffsets { topic_id: ids.get(&entry.topic)?.clone()?, ..entry });
+        let earlier = std::mem::replace(earlier_ids, ids.clone());
+        let with_id = |entry: GroupOffsets| {
+            let id = ids.get(&entry.topic).filter(|id| earlier.get(&entry.topic) == Some(id))?;
+            Some(GroupOffsets { topic_id: id.clone()?, ..entry })
+        };
         let unmatched = self.names.unmatched(&groups).map(|name| {
             self.cluster.problem(
                 ProblemReason::RequestRefused,
                 format!("no group that this login may describe matches {name:?}"),
             )
         });
-        (found.into_iter().filter_map(with_id).collect(), problem.or(unmatched))
+        (found.into_iter().filter_map(with_id).collect(), problem.or(unmatched), earlier == ids)
+    }
+}
+
+#[async_trait]
+impl GroupReader for SourceGroups {
+    async fn read(&self) -> (Vec<GroupOffsets>, Option<Problem>) {
+        let (found, problem, _) = match self.read_once().await {
+            (.., false) => self.read_once().await,
+            whole => whole,
+        };
+        (found, problem)
     }
 }

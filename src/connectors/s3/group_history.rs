@@ -46,6 +46,17 @@ pub(super) fn start_of(key: &str) -> Option<Timestamp> {
     Timestamp::from_millisecond(name.split_once('-')?.0.parse().ok()?).ok()
 }
 
+/// The last entry of each group in each life of a topic, in the order of those.
+pub(super) fn latest_of<'a>(entries: impl IntoIterator<Item = &'a GroupOffsets>) -> Vec<GroupOffsets> {
+    let mut latest = BTreeMap::new();
+    for entry in entries {
+        // A topic gets its id when its cluster is upgraded.
+        latest.remove(&(&entry.group, &entry.topic, TopicShape::NO_ID));
+        latest.insert((&entry.group, &entry.topic, entry.topic_id.as_str()), entry);
+    }
+    latest.into_values().cloned().collect()
+}
+
 impl Page {
     pub(super) fn new(prefix: &str) -> Self {
         Self { prefix: prefix.to_owned(), ..Self::default() }
@@ -54,13 +65,7 @@ impl Page {
     /// By the last sample before `time`, or else by the first.
     pub(super) fn at(&self, time: Timestamp) -> Vec<GroupOffsets> {
         let count = self.samples.partition_point(|sample| sample.time < time).max(1);
-        let mut latest = BTreeMap::new();
-        for entry in self.samples.iter().take(count).flat_map(|sample| &sample.changed) {
-            // A topic gets its id when its cluster is upgraded.
-            latest.remove(&(&entry.group, &entry.topic, TopicShape::NO_ID));
-            latest.insert((&entry.group, &entry.topic, entry.topic_id.as_str()), entry);
-        }
-        latest.into_values().cloned().collect()
+        latest_of(self.samples.iter().take(count).flat_map(|sample| &sample.changed))
     }
 
     /// Says whether anything was new.

@@ -14,10 +14,12 @@ use super::client::StoreSettings;
 use super::store::{ObjectStore, Version};
 use crate::api::{S3SourceSpec, STATE_DIRECTORY, Secrets, as_directory};
 use crate::model::{Problem, ProblemReason, Schema, SchemaId, Stored, SubjectVersion};
-use crate::ports::{SchemaSource, SchemaStore, Standing};
+use crate::ports::{Lookup, SchemaSource, SchemaStore, Standing};
 
 /// In a pipeline's directory.
 pub(super) const SCHEMAS_DIRECTORY: &str = "schemas/";
+/// It tells a backup that has no schemas from one that does not keep them.
+pub(super) const MARK: &str = "schemas/kept";
 const CONCURRENT_READS: usize = 16;
 /// A restore holds them all.
 const MOST_BYTES: u64 = 128 << 20;
@@ -46,6 +48,10 @@ struct Place {
 }
 
 impl Kept {
+    fn unplaced(&self) -> SubjectVersion {
+        SubjectVersion { id: self.id, guid: self.guid, schema: self.schema.clone(), ..SubjectVersion::default() }
+    }
+
     fn place(&self, subject: &str, version: i32) -> Option<&Place> {
         self.places.iter().find(|place| place.subject == subject && place.version == version)
     }
@@ -72,14 +78,21 @@ impl SchemaBackup {
 
 #[async_trait]
 impl SchemaStore for SchemaBackup {
+    async fn prepare(&self) -> Result<(), Problem> {
+        let key = format!("{}{MARK}", self.state_prefix);
+        if self.bucket.exists(&key).await? { Ok(()) } else { self.bucket.put(&key, "{}".into()).await }
+    }
+
     async fn standing(&self, wanted: &SubjectVersion) -> Result<Standing, Problem> {
         Ok(match read(&self.bucket, &self.key(wanted.id)).await? {
             Some((kept, _)) if !kept.schema.is_same(&wanted.schema) => Standing::Taken(format!(
                 "the backup has another schema with that id, in {}, which its older records need. If the registry was made anew, begin a new backup under another prefix",
                 self.key(wanted.id)
             )),
-            Some((kept, _)) if kept.place(&wanted.subject, wanted.version).is_some() => Standing::Present,
-            _ => Standing::Absent,
+            Some((kept, _)) if kept.place(&wanted.subject, wanted.version).is_some() => {
+                Standing::Present(wanted.version, kept.guid)
+            }
+            _ => Standing::Absent(wanted.version),
         })
     }
 
@@ -95,12 +108,6 @@ impl SchemaStore for SchemaBackup {
         };
         kept.places.push(Place { subject, version, is_deleted });
         self.bucket.put_if(&key, kept.encode().into(), &expected).await.map(drop)
-    }
-
-    async fn keeps(&self, copies: &BTreeSet<(String, u32)>) -> Result<bool, Problem> {
-        let listed = self.bucket.list_all(&format!("{}{SCHEMAS_DIRECTORY}", self.state_prefix)).await?;
-        let keys = BTreeSet::from_iter(listed.into_iter().map(|entry| entry.key));
-        Ok(copies.iter().all(|(_, id)| keys.contains(&self.key(*id))))
     }
 }
 
@@ -139,6 +146,7 @@ impl BackedUpSchemas {
         }
         let refuse = |why: String| self.bucket.problem(ProblemReason::RequestRefused, why);
         let mut listed = self.bucket.list_all(&self.directory).await?;
+        let is_marked = listed.iter().any(|entry| entry.key.ends_with(MARK));
         listed
             .retain(|entry| entry.key.rsplit_once(SCHEMAS_DIRECTORY).is_some_and(|(_, id)| id.parse::<u32>().is_ok()));
         if listed.iter().map(|entry| entry.size).sum::<u64>() > MOST_BYTES {
@@ -151,7 +159,7 @@ impl BackedUpSchemas {
             let is_ours = |kept: &Kept| self.prefix.as_ref().is_none_or(|prefix| *prefix == kept.prefix);
             loaded.extend(found.map(|(kept, etag)| (key, (etag, Some(kept).filter(is_ours)))));
         }
-        if all_of(&loaded).next().is_none() {
+        if !is_marked && all_of(&loaded).next().is_none() {
             let why = format!(
                 "there is no schema under {:?}. If the backup has a stagingPrefix, set restore.stagingPrefix. If it ran without backup.schemas, set source.s3.schemaRegistry, or remove syncSchemas",
                 self.directory
@@ -179,21 +187,23 @@ impl SchemaSource for BackedUpSchemas {
     async fn version(&self, subject: &str, version: i32) -> Result<Option<SubjectVersion>, Problem> {
         let loaded = self.load(|kept| kept.place(subject, version).is_some()).await?;
         let found = all_of(&loaded).filter_map(|kept| Some((kept, kept.place(subject, version)?)));
-        Ok(found.max_by_key(|(kept, _)| kept.id).map(|(kept, place)| SubjectVersion {
-            subject: subject.to_owned(),
+        // A subject that was deleted for good and made again has had that version twice.
+        let latest = found.max_by_key(|(kept, _)| kept.id);
+        let subject = subject.to_owned();
+        Ok(latest.map(|(kept, place)| SubjectVersion {
+            subject,
             version,
-            id: kept.id,
-            guid: kept.guid,
             is_deleted: place.is_deleted,
-            schema: kept.schema.clone(),
+            ..kept.unplaced()
         }))
     }
 
-    async fn subjects_with(&self, id: SchemaId) -> Result<Option<BTreeSet<String>>, Problem> {
+    async fn find(&self, id: SchemaId) -> Result<Lookup, Problem> {
         let has_it = |kept: &Kept| SchemaId::Number(kept.id) == id || kept.guid.map(SchemaId::Guid) == Some(id);
         let loaded = self.load(has_it).await?;
-        let places = all_of(&loaded).filter(|kept| has_it(kept)).flat_map(|kept| &kept.places);
-        Ok(Some(places.map(|place| place.subject.clone()).collect()))
+        let Some(kept) = all_of(&loaded).find(|kept| has_it(kept)) else { return Ok(Lookup::Nothing) };
+        let places = kept.places.iter().map(|place| (place.subject.clone(), place.version));
+        Ok(Lookup::Found(kept.unplaced().into(), places.collect()))
     }
 }
 

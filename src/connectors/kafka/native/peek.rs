@@ -4,11 +4,14 @@ use super::batch::{HEADER_BYTES, Header};
 use super::records::Bookmark;
 use super::unpacked::Unpacked;
 use crate::model::Record;
-use crate::ports::{SealedBatch, SinkSettings};
+use crate::ports::SealedBatch;
 
-pub(crate) fn visit_records(batch: &SealedBatch, visit: &mut dyn FnMut(&Record<'_>)) -> Result<(), String> {
+pub(crate) fn visit_records(
+    batch: &SealedBatch,
+    record_bytes: usize,
+    visit: &mut dyn FnMut(&Record<'_>),
+) -> Result<(), String> {
     let header = Header::read(&batch.bytes).map_err(|flaw| format!("{flaw:?}"))?;
-    let record_bytes = SinkSettings::new("", 1).record_bytes;
     let packed = batch.bytes.slice(HEADER_BYTES..);
     let (mut unpacked, mut bookmark) = (Unpacked::first(header.codec, packed, 0, record_bytes)?, Bookmark::default());
     loop {

@@ -293,6 +293,7 @@ impl TargetGuard for Guard {
         self: Box<Self>,
         mut ids: BTreeMap<String, String>,
         flushed: Result<(), WriteError>,
+        transaction: &mut dyn Transaction,
     ) -> Result<(), WriteError> {
         ids.extend(self.letters_id);
         match &flushed {
@@ -304,7 +305,7 @@ impl TargetGuard for Guard {
         }
         flushed?;
         if let Some(placer) = &self.placer {
-            placer.place(&self.targets).await?;
+            placer.place(&self.targets, transaction).await?;
         }
         Ok(())
     }

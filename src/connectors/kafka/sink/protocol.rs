@@ -17,7 +17,7 @@ use crate::ports::{
 
 pub(crate) const DOCUMENT_KEY: &[u8] = super::super::producers::DOCUMENT_KEY;
 /// Under a key of its own, a probe can never make compaction drop a document.
-const PROBE_KEY: &[u8] = b"probe";
+pub(super) const PROBE_KEY: &[u8] = b"probe";
 const SEGMENT_PREFIX: &[u8] = b"segment/";
 pub(super) const LARGEST_DOCUMENT_BYTES: usize = 8 << 20;
 const FIRST_WINDOW: i64 = 32;
@@ -69,6 +69,7 @@ pub(crate) trait TargetGuard: Send {
         self: Box<Self>,
         ids: BTreeMap<String, String>,
         flushed: Result<(), WriteError>,
+        transaction: &mut dyn Transaction,
     ) -> Result<(), WriteError>;
 }
 
@@ -211,7 +212,7 @@ impl Committer {
     ) -> Result<(), WriteError> {
         let flushed = transaction.flush().await;
         match guard {
-            Some(guard) => guard.check(target_ids, flushed).await?,
+            Some(guard) => guard.check(target_ids, flushed, transaction).await?,
             None => flushed?,
         }
         if let Some((keeper, inherited)) = self.keeper.as_mut().zip(inherited) {

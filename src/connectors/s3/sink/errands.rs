@@ -9,7 +9,7 @@ use super::super::bucket::Bucket;
 use super::super::coverage::NOTE_NAME;
 use super::super::group_history::start_of;
 use super::super::lineage;
-use super::super::schemas::SCHEMAS_DIRECTORY;
+use super::super::schemas::{MARK, SCHEMAS_DIRECTORY};
 use super::super::store::ObjectStore;
 use super::S3Sink;
 use super::protocol::{Committer, MANIFEST_NAME, Manifest, SlotKeys};
@@ -23,7 +23,10 @@ const CONCURRENT_DELETES: usize = 16;
 /// Whether a key, given from a pipeline's directory on, is one that a sink writes. A `stagingPrefix` may be shared.
 fn is_own(key: &str) -> bool {
     let Some((slot, rest)) = key.split_once('/') else { return key.starts_with("probe-") };
-    if start_of(key).is_some() || key.strip_prefix(SCHEMAS_DIRECTORY).is_some_and(|id| id.parse::<u32>().is_ok()) {
+    if start_of(key).is_some()
+        || key == MARK
+        || key.strip_prefix(SCHEMAS_DIRECTORY).is_some_and(|id| id.parse::<u32>().is_ok())
+    {
         return true;
     }
     (slot == "origin" || slot.parse::<u16>().is_ok())

@@ -17,6 +17,8 @@ pub(super) struct Written {
     pub(super) runs: Vec<Run>,
     /// One past the last output.
     pub(super) end: i64,
+    /// The first offset among them that is another producer's.
+    pub(super) interrupted_at: Option<i64>,
 }
 
 #[derive(Default)]
@@ -42,6 +44,9 @@ impl Acks {
                 gathered.astray = Some(lane.clone());
                 return;
             };
+            if target > written.end && !written.runs.is_empty() {
+                written.interrupted_at.get_or_insert(written.end);
+            }
             let known = written.runs.last().map_or(0, |last| last.source_end() - source).clamp(0, count);
             let run = Run::exact(source + known, target + known, count - known);
             if run.count > 0 && !written.runs.last_mut().is_some_and(|last| last.absorb(&run)) {

@@ -3,14 +3,17 @@
 //! Offsets are committed just before the transaction is. If that then fails they point at aborted records, from where a
 //! reader would meet the same records again, and the next try moves them. So no state is needed, and no group passes a record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::try_join_all;
+use tracing::warn;
 
 use super::super::super::cluster::{Cluster, End, Right};
-use super::super::super::native::Commit;
+use super::super::super::native::{Commit, GroupClient};
+use super::super::protocol::{PROBE_KEY, Transaction};
 use super::super::targets::Targets;
 use super::acks::{Acks, Written};
 use crate::model::{Finding, Partition, Problem, ProblemReason, ShardId};
@@ -18,14 +21,14 @@ use crate::ports::{Bookmarks, ShardBookmarks};
 
 const GROUPS_AT_ONCE: usize = 16;
 /// After a longer pause, another writer may have taken over and moved the groups further.
-const FLUSH_LASTS: Duration = Duration::from_secs(5);
+const PROBE_LASTS: Duration = Duration::from_secs(5);
 
 /// Where a group is to stand in one partition of the target.
 struct Move {
     to: Partition,
     metadata: String,
-    /// `None` is the start, and only if it has no offset there.
-    offset: Option<i64>,
+    /// From the transaction's first record there to the group's place. With none, the group only needs some offset.
+    way: Option<Range<i64>>,
 }
 
 pub(crate) struct Placer {
@@ -36,15 +39,38 @@ pub(crate) struct Placer {
 
 impl Placer {
     /// Call it once a transaction's output has been acknowledged.
-    pub(crate) async fn place(&self, targets: &Targets) -> Result<(), Problem> {
-        let (flushed, cluster) = (Instant::now(), targets.cluster());
+    pub(crate) async fn place(&self, targets: &Targets, transaction: &mut dyn Transaction) -> Result<(), Problem> {
         let target_of = |lane: &Partition| {
             let view = targets.snapshot(&targets.of(&lane.topic).ok()?).view;
             (i64::from(lane.index) < view.partitions as i64).then(|| Partition::new(&*view.name, lane.index))
         };
-        let moves = plan(&self.bookmarks.of(self.shard), &self.acks.take()?, target_of);
-        let commits = stream::iter(moves).map(|(group, moves)| commit(cluster, group, moves, flushed));
-        commits.buffer_unordered(GROUPS_AT_ONCE).try_collect().await
+        let moves = Vec::from_iter(plan(&self.bookmarks.of(self.shard), &self.acks.take()?, target_of));
+        let partitions = BTreeSet::from_iter(moves.iter().flat_map(|(_, moves)| moves).map(|it| it.to.clone()));
+        if partitions.is_empty() {
+            return Ok(());
+        }
+        let cluster = targets.cluster();
+        let ranges = cluster.ranges(&Vec::from_iter(partitions), End::HighWatermark).await?;
+        for lot in moves.chunks(GROUPS_AT_ONCE) {
+            let prepared =
+                try_join_all(lot.iter().map(|(group, moves)| prepare(cluster, group, moves, &ranges))).await?;
+            // A broker takes offsets from a writer that has been fenced, but no record.
+            let probed = Instant::now();
+            transaction.append(PROBE_KEY, Vec::new()).await?;
+            if probed.elapsed() > PROBE_LASTS {
+                let message = "restore.groups: the worker was held up before it could commit";
+                return Err(Problem::new(ProblemReason::Retrying, message));
+            }
+            let commit = |((group, _), (mut client, commits)): (&(String, _), Prepared)| {
+                let group = group.clone();
+                async move {
+                    let is_moved = commits.is_empty() || client.commit(&group, &commits).await?;
+                    if is_moved { Ok(()) } else { Err(in_use(cluster, &group)) }
+                }
+            };
+            try_join_all(Vec::from_iter(lot.iter().zip(prepared).map(commit))).await?;
+        }
+        Ok(())
     }
 }
 
@@ -62,9 +88,12 @@ fn plan(
                 let run = written.runs.iter().find(|run| run.source_end() > next)?;
                 Some(run.target + (next - run.source).max(0))
             });
-            let offset = reached.or(written.map(|written| written.end));
-            if !std::mem::replace(&mut mark.is_placed, true) || offset.is_some() {
-                let made = Move { to: to.clone(), metadata: mark.metadata.clone(), offset };
+            let way = written.and_then(|written| {
+                let place = reached.unwrap_or(written.end);
+                Some(written.runs.first()?.target..written.interrupted_at.map_or(place, |at| at.min(place)))
+            });
+            if !std::mem::replace(&mut mark.is_placed, true) || way.is_some() {
+                let made = Move { to: to.clone(), metadata: mark.metadata.clone(), way };
                 moves.entry(mark.group.clone()).or_default().push(made);
             }
             reached.is_none()
@@ -73,25 +102,36 @@ fn plan(
     moves
 }
 
-async fn commit(cluster: &Cluster, group: String, mut moves: Vec<Move>, flushed: Instant) -> Result<(), Problem> {
-    let mut client = cluster.groups();
-    let committed = client.offsets(&group).await?;
-    moves.retain(|it| it.offset.is_some() || !committed.contains_key(&it.to));
-    let unwritten = Vec::from_iter(moves.iter().filter(|it| it.offset.is_none()).map(|it| it.to.clone()));
-    let ranges =
-        if unwritten.is_empty() { BTreeMap::new() } else { cluster.ranges(&unwritten, End::LastStable).await? };
-    let commits = moves.into_iter().map(|Move { to, metadata, offset }| {
-        let offset = offset.or(ranges.get(&to).map(|range| range.start)).unwrap_or(0);
-        (to, Commit { offset, metadata, leader_epoch: None })
-    });
-    let commits = Vec::from_iter(commits);
-    if flushed.elapsed() > FLUSH_LASTS {
-        return Err(Problem::new(
-            ProblemReason::Retrying,
-            "restore.groups: the worker was held up before it could commit",
-        ));
+type Prepared = (GroupClient, Vec<(Partition, Commit)>);
+
+/// A group stays in front of records that another producer has written to the target, since it has not read those.
+async fn prepare(
+    cluster: &Cluster,
+    group: &str,
+    moves: &[Move],
+    ranges: &BTreeMap<Partition, Range<i64>>,
+) -> Result<Prepared, Problem> {
+    let (mut client, mut commits) = (cluster.groups(), Vec::new());
+    let committed = client.offsets(group).await?;
+    for Move { to, metadata, way } in moves {
+        let (oldest, present) = (ranges.get(to).map_or(0, |range| range.start), committed.get(to).map(|it| it.offset));
+        let from = present.map_or(oldest, |present| present.max(oldest));
+        let offset = match way {
+            Some(way) if from >= way.start || !cluster.has_record_in(to, from..way.start).await? => way.end,
+            Some(_) => {
+                warn!(
+                    "group {group:?} stays at offset {from} of {to}, which has records from outside this restore. It will read some again"
+                );
+                from
+            }
+            None => from,
+        };
+        commits.extend(
+            (present != Some(offset))
+                .then(|| (to.clone(), Commit { offset, metadata: metadata.clone(), leader_epoch: None })),
+        );
     }
-    if commits.is_empty() || client.commit(&group, &commits).await? { Ok(()) } else { Err(in_use(cluster, &group)) }
+    Ok((client, commits))
 }
 
 fn in_use(cluster: &Cluster, group: &str) -> Problem {
@@ -107,24 +147,23 @@ pub(crate) async fn check_movable(
     bookmarks: &Bookmarks,
     (topic, target): (&str, &str),
 ) -> Result<(), Problem> {
-    let (groups, mut client) = (bookmarks.groups_in(topic), cluster.groups());
+    let groups = bookmarks.groups_in(topic);
+    if groups.is_empty() {
+        return Ok(());
+    }
     let denied = |advice: String| Problem::new(ProblemReason::AccessDenied, advice).at("restore.groups");
-    for group in &groups {
-        if !cluster.may_commit_for(group).await? {
-            return Err(denied(format!("{}: allow Read on group {group}", cluster.settings.place)));
-        }
-        if client.members(group).await? > Some(0) {
-            return Err(in_use(cluster, group));
-        }
+    let has_members = cluster.groups().list().await.groups;
+    if let Some(group) = groups.iter().find(|group| has_members.get(*group) == Some(&true)) {
+        return Err(in_use(cluster, group));
     }
-    if !groups.is_empty() {
-        for finding in cluster.check_rights(&[target], &[Right::Read], &[]).await? {
-            if let Finding::Failed(advice) = finding {
-                return Err(denied(advice));
-            }
-        }
+    let allowed = try_join_all(Vec::from_iter(groups.iter().map(|group| cluster.may_commit_for(group)))).await?;
+    if let Some((group, _)) = groups.iter().zip(allowed).find(|(_, is_allowed)| !is_allowed) {
+        return Err(denied(format!("{}: allow Read on group {group}", cluster.settings.place)));
     }
-    Ok(())
+    match cluster.check_rights(&[target], &[Right::Read], &[]).await?.into_iter().find(Finding::is_failure) {
+        Some(Finding::Failed(advice)) => Err(denied(advice)),
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]
@@ -147,11 +186,11 @@ mod tests {
             let acks = Acks::default();
             stretches.first().inspect(|_| acks.note(&lane, target, stretches.iter().copied()));
             let moves = plan(&bookmarks, &acks.take().unwrap(), |lane| Some(lane.clone()));
-            Vec::from_iter(moves.values().flatten().map(|it| it.offset))
+            Vec::from_iter(moves.values().flatten().map(|it| it.way.clone()))
         };
         assert_eq!([after(0, &[]), after(0, &[])], [vec![None; 3], vec![]]);
-        assert_eq!(after(0, &[(0, 10)]), [Some(10); 3]);
-        assert_eq!(after(11, &[(10, 2), (15, 5)]), [Some(18), Some(13), Some(14)]);
-        assert_eq!(after(19, &[(20, 1)]), [Some(20)]);
+        assert_eq!(after(0, &[(0, 10)]), [Some(0..10), Some(0..10), Some(0..10)]);
+        assert_eq!(after(11, &[(10, 2), (15, 5)]), [Some(11..18), Some(11..13), Some(11..14)]);
+        assert_eq!(after(19, &[(20, 1)]), [Some(19..20)]);
     }
 }

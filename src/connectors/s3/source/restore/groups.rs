@@ -1,15 +1,16 @@
 //! `restore.groups`: pins where the groups stood, and tells the sink which record is each one's next.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::super::super::group_history::{Page, start_of};
+use super::super::super::bucket::Entry;
+use super::super::super::group_history::{Page, latest_of, start_of};
 use super::super::super::store::ObjectStore;
 use super::super::catalog::Catalog;
 use super::super::position::Passed;
 use super::super::reader::Reader;
-use super::Pin;
+use super::{Pin, directory_and_name};
 use crate::api::GroupNames;
 use crate::format::envelope::FileHeader;
 use crate::model::{GroupOffsets, Notice, Partition, Problem, ProblemReason, Stored, TopicShape};
@@ -18,29 +19,33 @@ use crate::ports::{Bookmark, ShardBookmarks};
 /// They are in the origin, which every opening of a shard reads.
 const MOST_PINNED_BYTES: usize = 4 << 20;
 
-/// The page of the history that answers for `time`, and when it begins. `prefix` is set if `directory` may be shared.
-pub(super) async fn page_at(
+/// For each pipeline that has written the backup, the page that answers for `time`, and when it begins: oldest first.
+/// `prefix` is set if `directory` may be shared.
+pub(super) async fn pages_at(
     catalog: &Catalog,
     (directory, prefix): (&str, Option<&str>),
     time: Timestamp,
-) -> Result<Option<(Timestamp, Page)>, Problem> {
-    let listed = catalog.bucket.list_all(directory).await?;
-    let mut pages = Vec::from_iter(listed.into_iter().filter_map(|entry| Some((start_of(&entry.key)?, entry.key))));
-    pages.sort();
-    let (before, after) = pages.split_at(pages.partition_point(|(start, _)| *start < time));
-    for (start, key) in before.iter().rev().chain(after) {
-        let Some((bytes, _)) = catalog.bucket.get(key).await? else { continue };
+) -> Result<Vec<(Timestamp, Page)>, Problem> {
+    let mut chosen = BTreeMap::<String, (Timestamp, String)>::new();
+    for Entry { key, .. } in catalog.bucket.list_all(directory).await? {
+        let (Some(start), writer) = (start_of(&key), directory_and_name(&key).0.to_owned()) else { continue };
+        if start < time || !chosen.contains_key(&writer) {
+            chosen.insert(writer, (start, key));
+        }
+    }
+    let mut pages = Vec::new();
+    for (start, key) in BTreeSet::from_iter(chosen.into_values()) {
+        let gone = || catalog.bucket.problem(ProblemReason::Retrying, format!("{key} has just been deleted"));
+        let (bytes, _) = catalog.bucket.get(&key).await?.ok_or_else(gone)?;
         let unreadable = |cause| {
             let message =
                 format!("{key} cannot be read: {cause}. Delete it to take the groups' offsets from before it");
             catalog.bucket.problem(ProblemReason::RequestRefused, message)
         };
         let page = Page::decode(&bytes).map_err(unreadable)?;
-        if prefix.is_none_or(|prefix| page.prefix == prefix) {
-            return Ok(Some((*start, page)));
-        }
+        pages.extend(prefix.is_none_or(|prefix| page.prefix == prefix).then_some((start, page)));
     }
-    Ok(None)
+    Ok(pages)
 }
 
 impl Pin {
@@ -48,11 +53,12 @@ impl Pin {
     pub(super) fn add_groups(
         &mut self,
         names: &GroupNames,
-        history: Option<(Timestamp, Page)>,
+        pages: &[(Timestamp, Page)],
         time: Timestamp,
     ) -> Result<(), String> {
-        let (start, page) = history.ok_or("the backup has no consumer groups: it ran without backup.groups")?;
-        let mut found = page.at(time);
+        let (start, _) = *pages.first().ok_or("the backup has no consumer groups: it ran without backup.groups")?;
+        let answering = pages.iter().take_while(|(begun, _)| *begun < time || *begun == start);
+        let mut found = latest_of(&Vec::from_iter(answering.flat_map(|(_, page)| page.at(time))));
         found.retain(|entry| names.includes(&entry.group));
         if let Some(name) = names.unmatched(&found.iter().map(|entry| entry.group.as_str()).collect()) {
             return Err(format!("the backup has no offsets of a group that matches {name:?}, at the time to restore"));

@@ -21,7 +21,7 @@ use super::super::super::sink::protocol::{MANIFEST_NAME, Manifest, PendingFile};
 use super::super::super::store::ObjectStore;
 use super::super::catalog::{Catalog, Trouble, persist, topic_of};
 use super::super::slices::Slicing;
-use super::groups::page_at;
+use super::groups::pages_at;
 use super::moment::Moment;
 use super::{End, Pin, directory_and_name};
 use crate::api::{GroupNames, S3SourceSpec, STATE_DIRECTORY, as_directory};
@@ -146,8 +146,8 @@ impl Pinning {
             .map_err(|error| Problem::new(ProblemReason::InvalidSpec, error.to_string()))?;
         let (directory, time) = (self.state_directory(), self.request.until.unwrap_or(Timestamp::MAX));
         let prefix = self.request.staging_prefix.as_ref().map(|_| self.catalog.prefix.as_str());
-        let history = persist(&self.trouble, || page_at(&self.catalog, (&directory, prefix), time)).await;
-        pin.add_groups(&names, history, time)
+        let pages = persist(&self.trouble, || pages_at(&self.catalog, (&directory, prefix), time)).await;
+        pin.add_groups(&names, &pages, time)
             .map_err(|why| self.catalog.bucket.problem(ProblemReason::SourceEmpty, format!("restore.groups: {why}")))
     }
 
