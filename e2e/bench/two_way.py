@@ -23,17 +23,16 @@ def mirroring(topic: str, source: str, target: str, **more: object) -> dict[str,
     }
 
 
-def verify(bench: Bench, name: str, given: Input) -> float:
-    """Gives the records per CPU second."""
+def verify(bench: Bench, name: str, given: Input) -> dict[str, float]:
     binary = movers.binary("PENSTOCK_BINARY", movers.RELEASE / "penstock")
     command = [binary, "verify", "-o", "json", str(bench.scratch / f"{name}.json")]
     with Process(command, movers.log_of(bench, name, "verify"), MOVER_CORES) as process:
         process.await_success()
-        cpu_seconds = process.cpu_seconds()
+        cpu_seconds, peak = process.cpu_seconds(), process.peak_rss_bytes()
     found = json.loads(process.log.read_text().splitlines()[-1])
     if (matched := sum(partition["matched"] for partition in found["partitions"])) != given.records:
         raise WrongOutput(f"{name} has copied {matched} records, not {given.records}")
-    return given.records / cpu_seconds
+    return {"verify_records_per_cpu_second": given.records / cpu_seconds, "verify_peak_rss_bytes": peak}
 
 
 def copy(bench: Bench, case: str, given: Input) -> dict[str, float]:
@@ -53,7 +52,7 @@ def copy(bench: Bench, case: str, given: Input) -> dict[str, float]:
     verified = verify(bench, out, given)
     far_side = AdminClient({"bootstrap.servers": FAR_SIDE, "log_level": 0})
     far_side.delete_topics([given.topic])[given.topic].result()
-    return figures | ({"verify_records_per_cpu_second": verified} if case == "records" else {})
+    return figures | (verified if case == "records" else {})
 
 
 def run(bench: Bench) -> None:

@@ -69,7 +69,7 @@ fn schemas_arrive_with_their_ids_before_their_records_and_a_taken_id_holds_only_
     assert_eq!(west.decode("AVRO", &topic.copy(), &await_count(&topic.copy(), 300)), parcels(0..300));
     await_count(&protobuf.copy(), 1);
     let stored = |registry: &OwnRegistry, topic: &Topic| {
-        merged(registry.ask("GET", (&subject(topic), "/versions/1"), None), json!({"subject": null}))
+        merged(registry.ask("GET", (&subject(topic), "/versions/1"), None), json!({"subject": null, "ts": null}))
     };
     assert_eq!(stored(&west, &protobuf.copy()), stored(&east, &protobuf));
     assert_eq!(west.decode("AVRO", &evolving.copy(), &await_count(&evolving.copy(), 2)), json!([{"f0": 0}, {"f0": 0}]));
@@ -110,6 +110,8 @@ fn a_cluster_and_its_registry_are_restored_from_the_bucket_alone_and_an_avro_con
     topic.ask("produce", json!({"records": records, "transaction": "commit"}));
     topic.ask("produce", json!({"records": later, "transaction": "commit"}));
     topic.consume(&group, 17);
+    let unused = json!({"type": "AVRO", "part": "key", "files": {"": order("Key", 1)}, "values": [{}]});
+    topic.serialize(unused);
     let kept = json!({"prefix": "backup", "format": "Envelope", "backup": {"groups": [group], "schemas": true}});
     let backup = topic.mirror([
         bucket.sink(kept),
@@ -118,7 +120,7 @@ fn a_cluster_and_its_registry_are_restored_from_the_bucket_alone_and_an_avro_con
     ]);
     assert_mentions(
         &Run::errand(&["check"], &backup, &[], 0),
-        &["would copy subject", "would keep the offsets of consumer"],
+        &["would copy 2 subjects", "would keep the offsets of consumer"],
     );
     Run::finish(&backup);
     drop(lost_registry);
@@ -129,6 +131,7 @@ fn a_cluster_and_its_registry_are_restored_from_the_bucket_alone_and_an_avro_con
         json!({"bootstrapServers": [restored.bootstrap], "syncSchemas": {}, "schemaRegistry": {"url": registry.url}});
     let files = json!({"prefix": "backup", "format": "Envelope", "restore": {"groups": [group]}});
     Run::finish(&bucket.backfill(files, [json!({"shards": 2, "sink": {"stdout": null, "kafka": target}})]));
+    assert_eq!(registry.ids(&format!("{}-key", topic.name)).len(), 1);
     let read = restored.ask("consume", json!({"group": group, "count": 13}));
     let read = Vec::from_iter(items(&read).map(|value| json!({"value": value})));
     assert_eq!(registry.decode("AVRO", &restored, &read), parcels(17..30));

@@ -60,8 +60,7 @@ impl Subject {
             anyhow::ensure!(*own == given, "{} is in namespace {own}, not {given}", self.pipeline);
         }
         let revision = Ok(Revision::standalone(&pipeline.spec, pipeline.id()));
-        let site =
-            Site { revision, secrets: SecretsDirectory(self.secrets_dir), runtime: tokio::runtime::Handle::current() };
+        let site = Site::new(revision, SecretsDirectory(self.secrets_dir), tokio::runtime::Handle::current());
         Ok(Some((Runner::Here(site.into()), pipeline.id())))
     }
 }

@@ -1,7 +1,6 @@
 //! `penstock verify`.
 
 use std::process::ExitCode;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde_json::json;
@@ -28,7 +27,7 @@ pub(super) async fn run(Arguments { subject, output }: Arguments) -> anyhow::Res
     let verified = match subject.runner().await? {
         None => return Ok(EXIT_INVALID.into()),
         Some((Runner::Here(site), _)) => verify_here(&site).await,
-        Some((in_a_pod, _)) => in_a_pod.run(Errand::Verify).await?,
+        Some((in_a_pod, _)) => in_a_pod.run(Errand::Verify { ticket: uuid::Uuid::new_v4() }).await?,
     };
     let found = match verified {
         Err(refusal) if refusal.reason == ProblemReason::InvalidSpec => {
@@ -49,9 +48,7 @@ async fn verify_here(site: &Site) -> Result<Verification, Problem> {
         if let Ok(verified) = tokio::time::timeout(PROGRESS_INTERVAL, &mut verifying).await {
             return verified;
         }
-        let [done, all, read] =
-            [&progress.partitions_done, &progress.partitions, &progress.records_read].map(|it| it.load(Relaxed));
-        eprintln!("{done} of {all} partitions are compared, and {read} records read");
+        eprintln!("{progress}");
     }
 }
 

@@ -34,14 +34,15 @@ pub(crate) struct Copier {
 }
 
 impl Copier {
+    /// A bounded pipeline waits for the schemas that no record needs too.
     pub(crate) fn new(
         option: &'static str,
         (from, to): (Box<dyn SchemaSource>, Box<dyn SchemaStore>),
         naming: Naming,
-        interval: Duration,
+        (interval, is_bounded): (Duration, bool),
     ) -> Arc<Self> {
         let incomplete = Problem::new(ProblemReason::Retrying, format!("{option} has not been through all subjects"));
-        let known = RwLock::new(Knowledge { incomplete: Some(incomplete), ..Knowledge::default() });
+        let known = RwLock::new(Knowledge { incomplete: is_bounded.then_some(incomplete), ..Knowledge::default() });
         Arc::new(Self { option, from, to, naming, interval, known, turn: tokio::sync::Mutex::default() })
     }
 
@@ -177,13 +178,14 @@ impl Chore for Copier {
         self.interval
     }
 
-    /// One process is enough to copy what no record has needed yet.
+    /// One process is enough to copy what no record has needed yet, unless its own shards wait for that.
     async fn round(&self, held: &BTreeSet<ShardId>) -> (Vec<Degradation>, ReportEntry) {
         let reviewed = self.spot_check().await.and(self.retry_conflicts().await);
         let mut cause = reviewed.err().map(|problem| problem.message);
-        if held.contains(&ShardId(0)) {
+        let is_awaited = !held.is_empty() && self.known.read().incomplete.is_some();
+        if held.contains(&ShardId(0)) || is_awaited {
             let copied = self.copy_all().await;
-            self.known.write().incomplete = copied.clone().err().map(|problem| problem.at(self.option));
+            self.known.write().incomplete = copied.clone().err().filter(|_| is_awaited).map(|it| it.at(self.option));
             cause = copied.unwrap_or_else(|problem| Some(problem.message)).or(cause);
         }
         let degraded = |cause| Degradation::new(DegradedReason::SyncFailing, format!("{}: {cause}", self.option));

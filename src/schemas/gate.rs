@@ -31,8 +31,6 @@ pub(crate) struct GatedSink {
     pub(crate) copier: Arc<Copier>,
     pub(crate) open_batch: BatchOpener,
     pub(crate) record_bytes: usize,
-    /// Then it must not finish before the schemas that no record has needed are copied too.
-    pub(crate) is_bounded: bool,
 }
 
 #[async_trait]
@@ -64,7 +62,6 @@ impl Sink for GatedSink {
             copier: Arc::clone(&self.copier),
             open_batch: self.open_batch,
             record_bytes: self.record_bytes,
-            awaits_all: self.is_bounded && shard == ShardId(0),
             needs: Needs::default(),
         };
         Ok(Opened { writer: Box::new(writer), ..opened })
@@ -77,7 +74,6 @@ struct Gate {
     copier: Arc<Copier>,
     open_batch: BatchOpener,
     record_bytes: usize,
-    awaits_all: bool,
     needs: Needs,
 }
 
@@ -111,7 +107,7 @@ impl SinkWriter for Gate {
     }
 
     fn unpublished(&self) -> Option<Problem> {
-        self.writer.unpublished().or_else(|| self.copier.known.read().incomplete.clone().filter(|_| self.awaits_all))
+        self.writer.unpublished().or_else(|| self.copier.known.read().incomplete.clone())
     }
 
     /// A lane cannot stop inside a batch.

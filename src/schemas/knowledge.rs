@@ -19,7 +19,7 @@ pub(super) struct Knowledge {
     pub(super) conflicts: BTreeMap<String, BTreeMap<(Part, SchemaId), String>>,
     /// Topics whose new ids cannot be looked into at present.
     pub(super) waiting: BTreeMap<String, Problem>,
-    /// Why not every subject is known to be copied.
+    /// Why a bounded pipeline may not finish yet.
     pub(super) incomplete: Option<Problem>,
     /// When a topic's keys or values were last found to be other binary data.
     pub(super) binary_since: BTreeMap<(String, Part), Instant>,

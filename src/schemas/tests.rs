@@ -118,7 +118,7 @@ async fn serve(versions: Vec<Value>) -> (Arc<Mutex<Server>>, Box<Registry>) {
 async fn pair(source: Vec<Value>, target: Vec<Value>) -> (Arc<Copier>, [Arc<Mutex<Server>>; 2]) {
     let ((east, from), (west, to)) = (serve(source).await, serve(target).await);
     let naming = Naming { topics: Some(TopicSelection::Listed(vec!["orders".into()])), template: "dr.{topic}".into() };
-    (Copier::new("syncSchemas", (from, to), naming, Duration::ZERO), [east, west])
+    (Copier::new("syncSchemas", (from, to), naming, (Duration::ZERO, false)), [east, west])
 }
 
 fn version(subject: &str, version: u32, id: u32, references: &[(&str, u32)]) -> Value {

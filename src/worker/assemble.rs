@@ -41,7 +41,6 @@ pub(crate) async fn run_pipeline(
             copier,
             open_batch: kafka::visit_records,
             record_bytes: revision.spec.record_bytes(),
-            is_bounded: revision.spec.is_bounded(),
         }),
         None => any.shared(),
     };
@@ -220,5 +219,5 @@ pub(super) fn schema_copier(
             ("syncSchemas", Box::new(Registry::new(registry.ok_or_else(lacking)?, secrets)?))
         }
     };
-    Ok(Some(Copier::new(option, (from, to), Naming::of(spec)?, spec.schema_interval())))
+    Ok(Some(Copier::new(option, (from, to), Naming::of(spec)?, (spec.schema_interval(), spec.is_bounded()))))
 }

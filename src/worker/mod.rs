@@ -4,6 +4,7 @@ mod assemble;
 mod check;
 mod errands;
 pub(crate) mod grants;
+mod jobs;
 mod lag;
 mod purge;
 mod server;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use assemble::{check_offline, read_source, run_pipeline};
-pub(crate) use errands::{Errand, Site};
+pub(crate) use errands::{Errand, Site, UNDER_WAY};
 pub(crate) use lag::{Lags, look_at_lag};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -40,7 +41,7 @@ pub(crate) async fn serve(
     let book = GrantBook::new(monitor.clone());
     let (secrets, runtime) = (SecretsDirectory(Some(secrets.to_owned())), tokio::runtime::Handle::current());
     let revision = read_revision(config);
-    let site = Arc::new(Site { revision: revision.clone().map(Revision::without_shards), secrets, runtime });
+    let site = Arc::new(Site::new(revision.clone().map(Revision::without_shards), secrets, runtime));
     server::start(listener.into_std()?, book.clone(), Arc::clone(&site), &token)?;
 
     let ran = match &revision {

@@ -103,8 +103,7 @@ mod tests {
         let mut client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         listener.set_nonblocking(true).unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap().handle().clone();
-        let site =
-            Site { revision: super::super::read_revision("absent".as_ref()), secrets: Default::default(), runtime };
+        let site = Site::new(super::super::read_revision("absent".as_ref()), Default::default(), runtime);
         start(listener, GrantBook::new(crate::runtime::Monitor::new("pod")), site.into(), "token").unwrap();
         let head = "PUT /v1/grants HTTP/1.1\r\nAuthorization: Bearer token\r\nContent-Type: application/json\r\n";
         write!(client, "{head}Content-Length: 999999999999\r\n\r\n{}", " ".repeat(LARGEST_BODY_BYTES + 1)).unwrap();

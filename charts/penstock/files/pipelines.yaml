@@ -2596,7 +2596,7 @@ spec:
                             mechanism takes them
                           rule: "has(self.mechanism) && self.mechanism == 'OAuthBearer' ? has(self.tokenEndpoint) && has(self.clientId) && has(self.clientSecret) : !has(self.tokenEndpoint) && !has(self.clientId) && !has(self.clientSecret)"
                       schemaRegistry:
-                        description: The registry of `key` and `value`.
+                        description: The registry of `key` and `value`, or the one that `syncSchemas` writes.
                         nullable: true
                         properties:
                           password:
@@ -2835,6 +2835,19 @@ spec:
                         x-kubernetes-validations:
                         - message: set exactly one of groups, groupPattern
                           rule: "[has(self.groups), has(self.groupPattern)].exists_one(set, set)"
+                      syncSchemas:
+                        description: >-
+                          Copies the topics' schemas to `schemaRegistry`, with their ids, from the
+                          source's registry or from a backup.
+                        nullable: true
+                        properties:
+                          interval:
+                            description: "How often schemas that no record has needed yet are looked for. Default: `10s`."
+                            maxLength: 32
+                            nullable: true
+                            pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                            type: string
+                        type: object
                       tls:
                         description: "Turns on TLS, with host name checks. `tls: {}` trusts the public roots."
                         nullable: true
@@ -3023,6 +3036,16 @@ spec:
                         description: Settings of the `Envelope` format.
                         nullable: true
                         properties:
+                          groups:
+                            description: >-
+                              Keeps these consumer groups' offsets, and their history. Each entry is a name
+                              or a regular expression for a whole name.
+                            items:
+                              maxLength: 249
+                              minLength: 1
+                              type: string
+                            maxItems: 1000
+                            type: array
                           retention:
                             description: |-
                               Deletes files of this age, such as `30d`; at least `1h`. It keeps each partition's last file, and all files of a topic
@@ -3031,6 +3054,10 @@ spec:
                             nullable: true
                             pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                             type: string
+                          schemas:
+                            description: "Whether to keep the topics' schemas, from the source's `schemaRegistry`. Default: false."
+                            nullable: true
+                            type: boolean
                         type: object
                       bucket:
                         description: The bucket's name. Immutable.
@@ -3689,7 +3716,7 @@ spec:
                             mechanism takes them
                           rule: "has(self.mechanism) && self.mechanism == 'OAuthBearer' ? has(self.tokenEndpoint) && has(self.clientId) && has(self.clientSecret) : !has(self.tokenEndpoint) && !has(self.clientId) && !has(self.clientSecret)"
                       schemaRegistry:
-                        description: The registry of format `Registry`.
+                        description: The registry of format `Registry`, `syncSchemas` and `backup.schemas`.
                         nullable: true
                         properties:
                           password:
@@ -4441,6 +4468,16 @@ spec:
                             description: "Whether to take what the backup has, instead of waiting for `until` and for unpublished files. Default: false."
                             nullable: true
                             type: boolean
+                          groups:
+                            description: >-
+                              Puts these groups of `backup.groups` at their next record. Each entry is a name
+                              or a regular expression for a whole name.
+                            items:
+                              maxLength: 249
+                              minLength: 1
+                              type: string
+                            maxItems: 1000
+                            type: array
                           stagingPrefix:
                             description: The backup's `stagingPrefix`, if it has one.
                             maxLength: 512

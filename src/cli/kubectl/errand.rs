@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::target::{PATIENCE, Target};
 use crate::model::Problem;
 use crate::operator::{REVISION_LABEL, selector};
-use crate::worker::Errand;
+use crate::worker::{Errand, UNDER_WAY};
 
 /// With these, no pod has the present spec.
 const UNPROVIDED: [&str; 3] = ["InvalidSpec", "SecretMissing", "PodsNotStarting"];
@@ -36,13 +36,19 @@ impl Target {
     /// Any errand can be repeated, so another pod takes over from one that goes away.
     pub(in crate::cli) async fn run_errand(&self, errand: Errand) -> anyhow::Result<Result<Value, Problem>> {
         self.with_a_pod(async {
-            let (began, mut failure) = (Instant::now(), anyhow::anyhow!("none is running"));
+            let (mut began, mut failure) = (Instant::now(), anyhow::anyhow!("none is running"));
             while began.elapsed() < PATIENCE {
                 match self.pod_for_errand().await? {
-                    Ok(Some(pod)) => match self.ask(&pod, "errands", Some(&json!(errand))).await {
-                        Err(error) if is_pod_away(&error) => failure = error,
-                        answer => return answer,
-                    },
+                    Ok(Some(pod)) => {
+                        match self.ask::<Result<Value, Problem>>(&pod, "errands", Some(&json!(errand))).await {
+                            Err(error) if is_pod_away(&error) => failure = error,
+                            Ok(Ok(ref answer)) if let Some(progress) = answer[UNDER_WAY].as_str() => {
+                                eprintln!("{progress}");
+                                began = Instant::now();
+                            }
+                            answer => return answer,
+                        }
+                    }
                     Ok(None) => {}
                     Err(problem) => return Ok(Err(problem)),
                 }

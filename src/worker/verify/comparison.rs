@@ -19,6 +19,14 @@ pub(crate) struct Progress {
     pub(crate) records_read: AtomicU64,
 }
 
+impl std::fmt::Display for Progress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [done, all, read] =
+            [&self.partitions_done, &self.partitions, &self.records_read].map(|it| it.load(Ordering::Relaxed));
+        write!(f, "{done} of {all} partitions are compared, and {read} records read")
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Comparison<'a> {
     pub(super) partition: &'a Partition,
