@@ -22,8 +22,8 @@ def append(table: Table, rows: list[dict[str, Any]]) -> None:
     for attempts_left in reversed(range(MOST_ATTEMPTS)):
         try:
             return table.refresh().append(pyarrow.Table.from_pylist(rows, table.schema().as_arrow()))
-        # Another engine may expire the snapshot that an attempt, or its retry by PyIceberg, builds on.
-        except (CommitFailedException, ValidationException, FileNotFoundError):
+        # Another engine may expire the snapshot that an attempt builds on, and delete its files mid-read.
+        except (CommitFailedException, ValidationException, OSError):
             if not attempts_left:
                 raise
 
