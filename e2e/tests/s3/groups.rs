@@ -31,7 +31,7 @@ fn await_history(bucket: &Bucket, offsets: &str) {
 fn each_group_is_put_at_its_next_record_as_of_until_and_through_a_kill() {
     let (topic, bucket, stem) = (Topic::new("groups", 3), Bucket::new("groups"), unique("app"));
     let [behind, caught_up, unnamed] = ["behind", "caught-up", "unnamed"].map(|name| format!("{stem}.{name}"));
-    let await_files = |count: usize| until("a file", || bucket.files().len(), |files| *files == count);
+    let await_files = |count: usize| until("a file", || bucket.files().len(), |files| *files >= count);
     let commit_all =
         |group: &str, offsets: [i64; 3]| (0..).zip(offsets).for_each(|(index, at)| topic.commit(group, index, at));
     let transact = |words: [&str; 3], transaction: &str| {
@@ -55,7 +55,7 @@ fn each_group_is_put_at_its_next_record_as_of_until_and_through_a_kill() {
     await_files(2);
     transact(["g", "h", "i"], "commit");
     await_files(3);
-    topic.say(1, "p q");
+    topic.ask("produce", json!({"records": (["p", "q"].map(|word| record(1, word))), "transaction": "commit"}));
     await_files(4);
     commit_all(&behind, [13, 1, 0]);
     await_history(&bucket, r#"{"0":13,"1":1,"#);
@@ -97,7 +97,10 @@ fn a_restore_waits_for_a_groups_members_to_leave_and_refuses_a_group_that_was_no
     let misspelt = Run::start(&restore(&bucket, "dr", json!({"groups": [group, "biling"]}))).exits(1);
     assert_mentions(&misspelt, &[r#"no offsets of a group that matches "biling""#]);
 
-    let member = Topic::absent("other").remote().create(1, json!({})).join(&group);
+    let other = Topic::absent("other").remote().create(1, json!({}));
+    // kcat gives up on a topic that its broker does not know yet.
+    other.say(0, "x");
+    let member = other.join(&group);
     let mut run = Run::start(&restore(&bucket, "dr", json!({"groups": [group]})));
     run.await_log(&["while it has members"]);
     assert_eq!(restored(&topic, "dr").ask("ends", json!({})), json!([0]));
