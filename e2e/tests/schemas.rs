@@ -109,7 +109,7 @@ fn a_cluster_and_its_registry_are_restored_from_the_bucket_alone_and_an_avro_con
     let later = records.split_off(10);
     topic.ask("produce", json!({"records": records, "transaction": "commit"}));
     topic.ask("produce", json!({"records": later, "transaction": "commit"}));
-    topic.consume(&group, 17);
+    topic.ask("consume", json!({"group": group, "count": 17}));
     let unused = json!({"type": "AVRO", "part": "key", "files": {"": order("Key", 1)}, "values": [{}]});
     topic.serialize(unused);
     let kept = json!({"prefix": "backup", "format": "Envelope", "backup": {"groups": [group], "schemas": true}});
