@@ -67,7 +67,8 @@ endif
 lint:
 	e2e/lab tools
 	cargo fmt --check
-	cargo clippy --locked --all-targets --test lab --test upgrade -- -D warnings
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --test lab --test upgrade -- -D warnings
 	shellcheck -x $(SCRIPTS)
 	e2e/lab tools helm lint --strict charts/penstock
 	e2e/lab tools actionlint

@@ -111,7 +111,8 @@ fn backup_of(files: &[(u64, usize, &str)], value_of: impl Fn(&str) -> String) ->
 
 #[test]
 fn only_true_repeats_are_dropped_wherever_the_restore_is_stopped_and_resumed() {
-    let histories: [(&[(u64, usize, &str)], &str); 3] = [
+    type History<'a> = &'a [(u64, usize, &'a str)];
+    let histories: [(History<'_>, &str); 3] = [
         (&[(1, 0, "a b c d"), (2, 2, "x y z")], "a b c d x y z"),
         (&[(1, 0, "a b"), (1, 4, "e f"), (2, 1, "b c d e"), (3, 5, "f g")], "a b c d e f g"),
         (&[(1, 0, "a b c"), (2, 1, "x y"), (3, 0, "a x y z")], "a b c x y z"),

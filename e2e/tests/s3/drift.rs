@@ -48,7 +48,8 @@ fn a_kill_in_the_middle_of_a_compressed_object_resumes_at_the_next_record() {
 
 #[test]
 fn a_change_behind_the_cursor_is_reported_before_the_end_unless_verify_is_off() {
-    let changes: [(fn(&Bucket), &str); 3] = [
+    type Change = fn(&Bucket);
+    let changes: [(Change, &str); 3] = [
         (|bucket| bucket.put("a2", "9"), "there are now 4. Written most recently: a2"),
         (|bucket| bucket.put("b", "9"), "there are now 3. Written most recently: b"),
         (|bucket| bucket.delete("a"), "3 were read, and there are now 2"),
